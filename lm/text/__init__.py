@@ -1,0 +1,31 @@
+"""Texts: reading files, tokens, vocabularies and the named corpora."""
+
+from lm.text.corpora import BUILT_IN, CORPORA, SPLITS
+from lm.text.datasets import Dataset, Source, TextOptions, corpus_name, load_dataset, load_text
+from lm.text.encoded import UNITS, Text
+from lm.text.reading import FilePath, read_lines
+from lm.text.tokens import BOUNDARY, END_TOKEN, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Tokeniser
+from lm.text.vocabulary import Vocabulary
+
+__all__ = [
+    "BOUNDARY",
+    "BUILT_IN",
+    "CORPORA",
+    "END_TOKEN",
+    "SPLITS",
+    "START_TOKEN",
+    "UNITS",
+    "UNKNOWN",
+    "UNKNOWN_TOKEN",
+    "Dataset",
+    "FilePath",
+    "Source",
+    "Text",
+    "TextOptions",
+    "Tokeniser",
+    "Vocabulary",
+    "corpus_name",
+    "load_dataset",
+    "load_text",
+    "read_lines",
+]

@@ -1,0 +1,116 @@
+"""From a file, however it was saved, to clean text: decoded, composed (NFC), with LF line ends."""
+
+import codecs
+import io
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from lm.errors import UserError
+
+FilePath = str | os.PathLike[str]
+
+BLOCK_BYTES = 1 << 18  # a file is read a block at a time, so memory does not grow with its size
+
+
+def clean(text: str) -> str:
+    """Spell line ends and accented letters in one way."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def read_blocks(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
+    """The file's clean text in blocks. No block ends inside a word, and the last ends a line."""
+    try:
+        yield from whole_words(_decode(path, encoding))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
+    """The file's clean lines, without their line ends."""
+    unfinished: list[str] = []
+    for block in read_blocks(path, encoding):
+        *lines, rest = block.split("\n")
+        if lines:
+            lines[0] = "".join(unfinished) + lines[0]
+            unfinished = []
+        unfinished.append(rest)
+        yield from lines
+
+
+def string_blocks(text: str) -> Iterator[str]:
+    """A string in the blocks that `read_blocks` would give for a file that held it."""
+    text = clean(text.removeprefix("\ufeff"))
+    return whole_words(text[i : i + BLOCK_BYTES] for i in range(0, len(text), BLOCK_BYTES))
+
+
+def whole_words(pieces: Iterable[str]) -> Iterator[str]:
+    """Cut text afresh after line breaks or, inside an enormous line, after spaces."""
+    unfinished: list[str] = []
+    last = "\n"
+    for piece in filter(None, pieces):
+        last = piece[-1]
+        cut = piece.rfind("\n") + 1 or piece.rfind(" ") + 1
+        if cut:
+            yield clean("".join(unfinished) + piece[:cut])
+            unfinished = []
+        unfinished.append(piece[cut:])
+    if last != "\n":
+        yield clean("".join(unfinished)) + "\n"
+
+
+def _decode(path: FilePath, encoding: str) -> Iterator[str]:
+    """Decode the file piece by piece. A byte-order mark overrides `encoding`."""
+    import webencodings
+
+    fallback = webencodings.Encoding(encoding, _codec(encoding))
+    decoder = webencodings.IncrementalDecoder(fallback, errors="strict")
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line, bytes_read = 1, 0
+    with open(path, "rb") as file:
+        while True:
+            data = file.read(BLOCK_BYTES)
+            bytes_read += len(data)
+            try:
+                text = line_ends.decode(decoder.decode(data, final=not data), final=not data)
+            except UnicodeError as error:
+                raise _undecodable(path, error, line, bytes_read) from error
+            if "\0" in text:
+                raise _binary(path)
+            line += text.count("\n")
+            yield text
+            if not data:
+                return
+
+
+def _codec(encoding: str) -> codecs.CodecInfo:
+    try:
+        "".encode(encoding)  # also refuses the codecs that are not for text, such as zip
+    except (LookupError, ValueError):
+        raise UserError(
+            f"--encoding {encoding!r} is not an encoding; try utf-8, cp1252 or latin-1"
+        ) from None
+    return codecs.lookup(encoding)
+
+
+def _binary(path: FilePath) -> UserError:
+    return UserError(
+        f"{path} is a binary file, not text: it holds zero bytes. Save it as plain text "
+        "(or, for UTF-16 with no byte-order mark, give --encoding utf-16-le)"
+    )
+
+
+def _undecodable(path: FilePath, error: UnicodeError, line: int, bytes_read: int) -> UserError:
+    """Say where decoding failed, given the line at which the failing block starts."""
+    if not isinstance(error, UnicodeDecodeError):
+        return UserError(f"cannot decode {path}: {error}. Check --encoding")
+    block = error.object
+    if b"\0" in block and not error.encoding.startswith("utf-16"):
+        return _binary(path)
+    line += clean(block[: error.start].decode(error.encoding, "replace")).count("\n")
+    offset = bytes_read - len(block) + error.start
+    return UserError(
+        f"{path} is not {error.encoding} text: line {line} has the byte 0x{block[error.start]:02X} "
+        f"(at position {offset} of the file). Name its encoding, as in --encoding cp1252, "
+        "or save it as UTF-8"
+    )

@@ -1,0 +1,120 @@
+"""The tokens that a model knows, and their ids."""
+
+import codecs
+import dataclasses
+import json
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from lm.errors import UserError
+from lm.text.tokens import (
+    BOUNDARY,
+    BYTE_VALUES,
+    END_TOKEN,
+    KINDS,
+    LINE_BREAK,
+    MARKERS,
+    UNKNOWN,
+    UNKNOWN_TOKEN,
+    Tokeniser,
+)
+
+REPLACEMENT = "\ufffd"  # how an unknown character or byte is written
+
+
+class Vocabulary:
+    """What can be predicted: the end (id 0), the unknown token (id 1), then the kept types.
+
+    `Vocabulary(["a", "b"]).tokens` is `["</s>", "<unk>", "a", "b"]`.
+    """
+
+    def __init__(self, types: Iterable[str], tokeniser: Tokeniser | None = None) -> None:
+        self.tokeniser = tokeniser or Tokeniser()
+        kept = dict.fromkeys(token for token in types if token not in MARKERS)
+        self.tokens = [END_TOKEN, UNKNOWN_TOKEN, *kept]
+        self._ids = {token: i for i, token in enumerate(self.tokens)} | MARKERS
+
+    @property
+    def kind(self) -> str:
+        """What a token is: "word", "char" or "byte"."""
+        return self.tokeniser.kind
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __contains__(self, token: str) -> bool:
+        return token in self._ids
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Vocabulary):
+            return NotImplemented
+        return self.tokeniser == other.tokeniser and self.tokens == other.tokens
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} {self.kind} tokens>"
+
+    def id_of(self, token: str) -> int:
+        """The id of one token, or UNKNOWN."""
+        return self._ids.get(token, UNKNOWN)
+
+    def split(self, text: str) -> list[str]:
+        """The tokens of `text` as written, known or not: one for each id that `encode` gives."""
+        tokens = self.tokeniser.split(text)
+        if self.tokeniser.line_tokens:
+            return tokens
+        return [token for token in tokens if token != LINE_BREAK]
+
+    def encode(self, text: str) -> np.ndarray:
+        """The int32 ids of `text`. No boundary is added; a line break in the text is one."""
+        return np.array([self.id_of(token) for token in self.split(text)], dtype=np.int32)
+
+    def unseen(self, text: str) -> list[str]:
+        """The distinct tokens of `text` that the vocabulary lacks."""
+        return [token for token in dict.fromkeys(self.split(text)) if token not in self]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text that `ids` spell, with a line break for each boundary."""
+        return "".join(map(self.decoder(), ids))
+
+    def decoder(self, after: str = "") -> Callable[[int], str]:
+        """A function from each next id to the text that it adds to `after`, for streaming.
+
+        It puts spaces between words, and holds bytes back until they make a whole character.
+        """
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        needs_space = bool(after) and not after[-1].isspace()
+
+        def word(i: int) -> str:
+            nonlocal needs_space
+            piece = LINE_BREAK if i == BOUNDARY else " " * needs_space + self.tokens[i]
+            needs_space = i != BOUNDARY
+            return piece
+
+        def char(i: int) -> str:
+            return {BOUNDARY: LINE_BREAK, UNKNOWN: REPLACEMENT}.get(i, self.tokens[i])
+
+        def byte(i: int) -> str:
+            if i in (BOUNDARY, UNKNOWN):
+                return utf8.decode(char(i).encode())
+            return utf8.decode(bytes([BYTE_VALUES[self.tokens[i]]]))
+
+        return {"word": word, "char": char, "byte": byte}[self.kind]
+
+    def to_json(self) -> str:
+        """The tokens and the rules of splitting, as JSON text."""
+        return json.dumps(dataclasses.asdict(self.tokeniser) | {"tokens": self.tokens})
+
+    @classmethod
+    def from_json(cls, source: str) -> "Vocabulary":
+        """Rebuild what `to_json` wrote."""
+        try:
+            fields = dict(json.loads(source))
+            tokens = fields.pop("tokens")
+            vocabulary = cls(map(str, tokens), Tokeniser(**fields))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"the vocabulary is damaged ({error})") from error
+        bad_bytes = vocabulary.kind == "byte" and not BYTE_VALUES.keys() >= set(tokens[2:])
+        if vocabulary.tokens != tokens or vocabulary.kind not in KINDS or bad_bytes:
+            raise UserError("the vocabulary is damaged")
+        return vocabulary
