@@ -1,0 +1,153 @@
+"""What scoring returns. All of it follows from the log-probability of each token."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+def perplexity_of(loss: float) -> float:
+    """exp(loss), which is `inf` past the largest float rather than an error."""
+    try:
+        return math.exp(loss)
+    except OverflowError:
+        return math.inf
+
+
+def mean_loss(log_probs: np.ndarray) -> float:
+    """Nats a token; nan if there are no tokens."""
+    return 0.0 - float(log_probs.mean(dtype=np.float64)) if len(log_probs) else math.nan
+
+
+class Prediction(NamedTuple):
+    token: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """A loss in nats a token, and the figures that follow from it."""
+
+    loss: float
+    causal: bool
+
+    @property
+    def bits(self) -> float:
+        return self.loss / math.log(2)
+
+    @property
+    def measure(self) -> str:
+        """What exp(loss) is called for this model."""
+        return "perplexity" if self.causal else "pseudo_perplexity"
+
+    @property
+    def perplexity(self) -> float:
+        if not self.causal:
+            raise AttributeError("a cloze model has a pseudo_perplexity, not a perplexity")
+        return perplexity_of(self.loss)
+
+    @property
+    def pseudo_perplexity(self) -> float:
+        if self.causal:
+            raise AttributeError("a causal model has a perplexity, not a pseudo_perplexity")
+        return perplexity_of(self.loss)
+
+    def _figures(self) -> dict[str, float]:
+        return {self.measure: perplexity_of(self.loss), "loss": self.loss, "bits": self.bits}
+
+
+@dataclass(frozen=True)
+class Impossible:
+    """The first prediction of probability zero, which makes the perplexity infinite."""
+
+    ngram: list[str]  # the history that the model used, then the token
+    line: int
+
+
+@dataclass(frozen=True)
+class Evaluation(_Loss):
+    """A model's loss on a text, with the conventions behind it."""
+
+    tokens: int  # predictions made
+    unknown: int  # how many of them were the unknown token
+    loss_without_unknown: float
+    text: str
+    conventions: dict[str, Any]
+    impossible: Impossible | None = None
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown / self.tokens
+
+    def to_dict(self) -> dict[str, Any]:
+        known = _Loss(self.loss_without_unknown, self.causal)._figures()
+        report = {
+            **self._figures(),
+            "tokens": self.tokens,
+            "unknown": self.unknown,
+            "unknown_rate": self.unknown_rate,
+            **{f"{name}_without_unknown": value for name, value in known.items()},
+            "text": self.text,
+            "conventions": self.conventions,
+        }
+        return report | ({"impossible": vars(self.impossible)} if self.impossible else {})
+
+
+@dataclass(frozen=True)
+class TokenScore:
+    token: str  # as typed, even if the model reads it as the unknown token
+    log_prob: float
+    unknown: bool
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_prob)
+
+    @property
+    def surprisal(self) -> float:
+        """-log2 p, in bits."""
+        return 0.0 - self.log_prob / math.log(2)
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"probability": self.probability, "surprisal": self.surprisal}
+
+
+@dataclass(frozen=True)
+class Score(_Loss):
+    """A sentence, token by token. For a causal model, the factors of the chain rule."""
+
+    text: str
+    tokens: list[TokenScore]
+
+    @property
+    def log_prob(self) -> float:
+        return math.fsum(token.log_prob for token in self.tokens)
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_prob)
+
+    def to_dict(self) -> dict[str, Any]:
+        # A cloze model's factors don't multiply to the probability of anything.
+        prefix = "" if self.causal else "pseudo_"
+        return {
+            "text": self.text,
+            f"{prefix}probability": self.probability,
+            f"{prefix}log_prob": self.log_prob,
+            **self._figures(),
+            "tokens": [token.to_dict() for token in self.tokens],
+        }
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """One result of a beam search."""
+
+    text: str  # the prefix and what follows it
+    tokens: list[str]  # what follows it
+    log_prob: float  # of what follows, given the prefix
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_prob)
