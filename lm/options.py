@@ -12,7 +12,6 @@ A subclass changes a default with `dim: int = 100`, and keeps the help and the l
 
 import dataclasses
 import difflib
-import functools
 import math
 import numbers
 import operator
@@ -118,7 +117,6 @@ def _convert(value: Any, kind: type) -> Any:
     raise ValueError(value)
 
 
-@functools.cache
 def specs(options: type) -> dict[str, Spec]:
     """The options of a dataclass that have a flag and are saved, by name."""
     hints = typing.get_type_hints(options)

@@ -59,7 +59,7 @@ class Reader(Protocol):
 
 
 def read_prefix(model: Reader, prefix: Sequence[int] | np.ndarray) -> tuple[np.ndarray, Any]:
-    """Read the start marker and a prefix: the next token's log-probabilities (1, V), and a state."""
+    """Read the start marker and a prefix: the next log-probabilities (1, V), and the state."""
     log_probs, state = model.advance(model.start(), np.array([BOUNDARY]))
     for token in prefix:
         log_probs, state = model.advance(state, np.array([token]))

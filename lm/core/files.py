@@ -30,9 +30,10 @@ class ModelFile:
     unit: str
     options: dict[str, Any]
     vocabulary: Any
-    training: dict[str, Any]
+    record: dict[str, Any]
     history: list[dict[str, Any]]
     arrays: Arrays
+    extras: dict[str, Any] = field(default_factory=dict)  # any more JSON that a family needs
     fingerprint: np.ndarray | None = None  # of the training text
     resume: dict[str, Any] | None = None  # the trainer's state: its JSON part, and its arrays
     resume_arrays: Arrays = field(default_factory=dict)
@@ -76,7 +77,7 @@ class ModelFile:
 
     def _flatten(self) -> tuple[dict[str, Any], Arrays]:
         """The JSON header, and all arrays in one dictionary. Only weights have no "/" in a name."""
-        header = {name: getattr(self, name) for name in _HEADER} | {"parts": []}
+        header: dict[str, Any] = {name: getattr(self, name) for name in _HEADER} | {"parts": []}
         if any("/" in name for name in self.arrays):
             raise ValueError(f"the names of a model's arrays may not hold '/': {list(self.arrays)}")
         arrays = self.arrays | _within("resume/", self.resume_arrays)

@@ -47,7 +47,7 @@ class LanguageModel:
         self.vocabulary = vocabulary
         self.unit = unit
         self.options = self.Options() if options is None else options
-        self.training: dict[str, Any] = {}  # how it was trained and how that went, fit for JSON
+        self.record: dict[str, Any] = {}  # how it was trained and how that went, fit for JSON
         self.history: list[dict[str, Any]] = []  # step, train_loss, valid_loss... at each check
         self.fingerprint: np.ndarray | None = None
 
@@ -214,7 +214,7 @@ class LanguageModel:
         self.fingerprint = fingerprint(text.ids)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
-        """Write one safetensors file. It replaces a saved model; anything else only with `force`."""
+        """Write one safetensors file. It replaces a saved model, but other files need `force`."""
         path = choose_output(path, path, force=force or is_model_file(Path(path).expanduser()))
         self.to_file().write(path)
         return path
@@ -227,7 +227,7 @@ class LanguageModel:
             unit=self.unit,
             options=self.options.to_dict(),
             vocabulary=json.loads(self.vocabulary.to_json()),
-            training=self.training,
+            record=self.record,
             history=self.history,
             arrays=self.arrays(),
             fingerprint=self.fingerprint,
@@ -239,6 +239,6 @@ class LanguageModel:
         vocabulary = Vocabulary.from_json(json.dumps(file.vocabulary))
         (options,) = split_options(file.options | keywords, cls.Options, owner=cls.name)
         model = cls.from_arrays(vocabulary, file.unit, options, file.arrays)
-        model.training, model.history = file.training, file.history
+        model.record, model.history = file.record, file.history
         model.fingerprint = file.fingerprint
         return model

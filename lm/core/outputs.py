@@ -56,7 +56,7 @@ def _same_file(path: Path, other: object) -> bool:
 
 
 def _check_writable(path: Path) -> None:
-    """Try it, under the same name in a scratch folder: permission bits don't tell the whole story."""
+    """Try it, under the same name in a scratch folder: permissions don't tell the whole story."""
     if not os.path.isdir(path.parent):
         raise UserError(f"cannot write {path}: there is no folder {path.parent}")
     try:

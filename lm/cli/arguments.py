@@ -1,0 +1,62 @@
+"""The arguments that name a model: a family to build, or a file to load."""
+
+from argparse import Namespace
+
+import minigrad as mg
+from lm.cli.parser import Parser
+from lm.core import LanguageModel
+from lm.errors import UserError
+from lm.loading import find_model, is_class_path, load
+from lm.models import MODELS
+
+
+def add_model_options(parser: Parser) -> None:
+    """Flags for the shape of the model that the command line names. Call this last.
+
+    The other families' flags are accepted but not shown, so that the library can say
+    "gru has no option --order".
+    """
+    named = next((word for word in parser.words if word in MODELS or is_class_path(word)), None)
+    if named:
+        family = find_model(named)
+        parser.add_options(family.Options, f"options of {family.name}")
+    else:
+        parser.epilog = f"`{parser.prog} MODEL --help` adds the options of that model."
+    for family in MODELS.values():
+        parser.add_options(family.Options, hidden=True)
+
+
+def add_model_file(parser: Parser) -> None:
+    """FILE and the flags for loading it, for `load_model(args)`."""
+    parser.add_argument("file", metavar="FILE", help="a saved model, ARPA file or table of counts")
+    add_loading(parser)
+
+
+def add_loading(parser: Parser) -> None:
+    parser.add_argument(
+        "--model",
+        dest="classes",
+        action="append",
+        metavar="FILE.py:CLASS",
+        help="your own class, if the model was trained with one",
+    )
+    add_device(parser)
+
+
+def add_device(parser: Parser) -> None:
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="where to compute (default: cpu)")
+
+
+def use_device(device: str | None) -> None:
+    if device is None:
+        return
+    try:
+        mg.set_device(device)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise UserError(str(error)) from None
+
+
+def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
+    """The model in `path` or else `args.file`, on `args.device`."""
+    use_device(args.device)
+    return load(args.file if path is None else path, model=args.classes)

@@ -1,0 +1,117 @@
+"""The table of commands, and `main`, which runs one and turns a user's mistake into a message."""
+
+import contextlib
+import importlib
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lm.cli.parser import Parser, UsageError
+from lm.cli.printing import Notes, note, say, say_fields
+from lm.errors import UserError
+from lm.options import suggest
+
+# Name: (module in lm.cli, summary). The module is imported only when the command is used. It has
+# NAME_arguments(parser), and NAME_command(args), which may return an exit status.
+COMMANDS = {
+    "models": ("inspecting", "List the zoo, each model with its equation and options"),
+    "eval": ("scoring", "Give a model's perplexity on a text, with the conventions behind it"),
+    "score": ("scoring", "Give a sentence's probability and surprisal, token by token"),
+    "predict": ("writing", "List the likeliest next tokens, or fill in a blank"),
+    "sample": ("writing", "Write text by sampling, greedily or by beam search"),
+    "info": ("inspecting", "Show a model's settings, vocabulary, parameters and training history"),
+    "compare": ("combining", "Make a table of models against texts"),
+    "mix": ("combining", "Interpolate models, with weights fitted on held-out text"),
+    "neighbours": ("inspecting", "List the words whose embeddings are nearest to a word's"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status: 1 for a mistake, 2 for bad usage."""
+    try:
+        with _terminal():
+            status = _run(list(sys.argv[1:] if argv is None else argv))
+            sys.stdout.flush()  # a closed pipe or a full disk shows here, not as Python exits
+            return status
+    except SystemExit as done:  # argparse leaves this way after --help
+        return done.code if isinstance(done.code, int) else int(done.code is not None)
+    except UserError as error:
+        note(f"lm: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:  # the reader has had enough, as in `lm sample FILE | head`
+        _drop_output()
+        return 141
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"lm: {place}{error.strerror or error}")
+        _drop_output()
+        return 1
+    except MemoryError as error:
+        note(f"lm: out of memory. {error}".strip())
+        return 1
+    except KeyboardInterrupt:
+        note("\nlm: interrupted")
+        return 130
+
+
+def build_parser(command: str, words: Sequence[str] = ()) -> Parser:
+    """The parser for `lm COMMAND WORDS...`. Its flags depend on the model that the words name."""
+    if command not in COMMANDS:
+        hint = suggest(command, COMMANDS)
+        raise UsageError(f"there is no command {command!r}.{hint} See `lm --help`.")
+    parser = Parser(command, COMMANDS[command][1] + ".", words)
+    _function(command, "arguments")(parser)
+    return parser
+
+
+def _run(words: list[str]) -> int:
+    match words:
+        case [] | ["-h" | "--help" | "help"]:
+            say("usage: lm COMMAND ...\n\nTrain, score and sample language models.\n\ncommands:")
+            say_fields({name: summary for name, (_, summary) in COMMANDS.items()}, indent="  ")
+            say("\n`lm COMMAND --help` gives a command's options, and `lm --version` the version.")
+            return 0
+        case ["--version"]:
+            from importlib.metadata import version
+
+            say(f"minigrad-lm {version('minigrad-lm')}")
+            return 0
+        case ["-h" | "--help" | "help", *rest]:
+            words = [*rest, "--help"]
+    args = build_parser(words[0], words[1:]).parse()
+    return _function(words[0], "command")(args) or 0
+
+
+def _function(command: str, role: str) -> Any:
+    return getattr(importlib.import_module(f"lm.cli.{COMMANDS[command][0]}"), f"{command}_{role}")
+
+
+@contextlib.contextmanager
+def _terminal() -> Iterator[None]:
+    """Show the library's notes, and write any token to a pipe or a file as UTF-8."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
+    log, handler = logging.getLogger("lm"), Notes()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def _drop_output() -> None:
+    """If standard output is what failed, keep Python from trying it again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -1,0 +1,53 @@
+"""Results go to standard output and notes to standard error. No user's text is ever obeyed."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from lm.tables import visible
+
+
+def say(text: object = "", end: str = "\n") -> None:
+    """Print a result."""
+    print(visible(str(text), keep="\n\t"), end=end)
+
+
+def note(text: object) -> None:
+    """Print a remark that is no part of the result."""
+    print(visible(str(text), keep="\n\t"), file=sys.stderr)
+
+
+def say_fields(fields: Mapping[str, object], indent: str = "") -> None:
+    """Print names and values in two columns."""
+    width = max(map(len, fields), default=0)
+    for name, value in fields.items():
+        say(visible(f"{indent}{name:<{width}}  {value}"))
+
+
+def say_json(result: object) -> None:
+    """Print one line of strict JSON, which has no infinity or NaN: they become "inf" and null."""
+    print(json.dumps(_strict(result), allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return _strict(value.to_dict())
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return _strict(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, int | float | str | None) else str(value)
+
+
+class Notes(logging.Handler):
+    """Prints what the library logs, as notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())

@@ -1,0 +1,119 @@
+"""From a name to a model: a family's class, a saved file, an ARPA file or a table of counts."""
+
+import functools
+import importlib.util
+import os
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lm.core import LanguageModel, ModelFile
+from lm.core.files import damaged, is_safetensors
+from lm.core.outputs import PathLike
+from lm.errors import UserError
+from lm.models import MODELS
+from lm.models.mixture import Mixture
+from lm.models.ngram import read_counted
+from lm.options import suggest
+
+Family = type[LanguageModel]
+COUNTED = (".arpa", ".arpa.gz", ".tsv", ".csv")
+
+
+def load(
+    path: PathLike, model: Family | str | Sequence[Family | str] | None = None, **keywords: Any
+) -> LanguageModel:
+    """Load a saved model, an ARPA file or a table of counts, onto the current device.
+
+    A file never names code to run. If it was trained with a class of your own, pass that as
+    `model` (a list, for a mixture of several). `keywords` are options that a file cannot hold,
+    such as a feature function, or the smoothing for a table of counts.
+    """
+    path = Path(path).expanduser()
+    if not is_safetensors(path):
+        if path.name.lower().endswith(COUNTED):
+            return read_counted(path, **keywords)
+        raise UserError(
+            f"{path} is not a model: neither a file that lm saved, nor named *.arpa, *.tsv or *.csv"
+        )
+    named = [model] if isinstance(model, type | str) else model or []
+    classes = [find_model(each) for each in named]
+    file = ModelFile.read(path)
+    try:
+        return _rebuild(file, path, classes, keywords)
+    except UserError as error:
+        raise UserError(f"cannot load {path}: {error}") from error
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        if file.user_class:
+            message = f"{path} doesn't fit {file.user_class}; has the class changed? ({error})"
+            raise UserError(message) from error
+        raise damaged(path, f"its arrays don't fit its settings ({error})") from error
+
+
+def _rebuild(
+    file: ModelFile, path: Path, classes: list[Family], keywords: dict[str, Any]
+) -> LanguageModel:
+    if file.parts:
+        parts = [_rebuild(part, path, classes, keywords) for part in file.parts]
+        return Mixture.from_parts(file, parts)
+    if file.user_class is None:
+        if file.model not in MODELS:
+            raise UserError(f"this lm has no model {file.model!r}; install a newer minigrad-lm")
+        return MODELS[file.model].from_file(file, **keywords)
+    for cls in classes:
+        if cls.__name__ == file.user_class:
+            return cls.from_file(file, **keywords)
+    raise UserError(
+        f"it was trained with a class of your own, and loading runs only code that you name. Give "
+        f"--model FILE.py:{file.user_class}, or in Python lm.load(path, model={file.user_class})"
+    )
+
+
+def is_class_path(word: str) -> bool:
+    """Whether this has the form FILE.py:CLASS."""
+    return re.fullmatch(r"[^-].*\.py:\w+", word) is not None
+
+
+def find_model(model: Family | str) -> Family:
+    """The class that a name in the zoo or FILE.py:CLASS stands for. A class stands for itself."""
+    found: object = model
+    if isinstance(model, str) and is_class_path(model):
+        path, name = model.rsplit(":", 1)
+        if not os.path.isfile(path):
+            raise UserError(f"cannot read {path}: there is no such file")
+        found = getattr(_run_file(Path(path).resolve(), os.stat(path).st_mtime_ns), name, None)
+        if found is None:
+            raise UserError(f"{path} defines no class {name}")
+    elif isinstance(model, str):
+        if model not in MODELS:
+            raise UserError(
+                f"there is no model {model!r}.{suggest(model, MODELS)} "
+                f"The zoo has {', '.join(MODELS)}; name your own as FILE.py:CLASS"
+            )
+        found = MODELS[model]
+    if not (isinstance(found, type) and issubclass(found, LanguageModel)):
+        raise UserError(f"{model} is not a subclass of lm.LanguageModel")
+    return found
+
+
+@functools.cache
+def _run_file(path: Path, modified: int) -> ModuleType:
+    """Import a user's file, once unless it is modified. It may import the files beside it."""
+    spec = importlib.util.spec_from_file_location(f"lm_user_{path.stem}", path)
+    assert spec and spec.loader  # the name ends in .py
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        where = path.name + "".join(lines[-1:])
+        raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
