@@ -1,9 +1,11 @@
 """From a file, however it was saved, to clean text: decoded, composed (NFC), with LF line ends."""
 
 import codecs
+import gzip
 import io
 import os
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
 
 from lm.errors import UserError
@@ -22,8 +24,9 @@ def read_blocks(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """The file's clean text in blocks. No block ends inside a word, and the last ends a line."""
     try:
         yield from whole_words(_decode(path, encoding))
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    except (OSError, EOFError, zlib.error) as error:  # the last two: a damaged .gz
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot read {path}: {reason}") from error
 
 
 def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
@@ -67,7 +70,7 @@ def _decode(path: FilePath, encoding: str) -> Iterator[str]:
     decoder = webencodings.IncrementalDecoder(fallback, errors="strict")
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     line, bytes_read = 1, 0
-    with open(path, "rb") as file:
+    with gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb") as file:
         while True:
             data = file.read(BLOCK_BYTES)
             bytes_read += len(data)

@@ -1,0 +1,85 @@
+"""From counts to probabilities, by the equation at the top of smoothing.py."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from lm.models.ngram.backoff import Backoff, look_up
+from lm.models.ngram.counts import Counts
+from lm.models.ngram.smoothing import Batch, Smoothing, exactly
+from lm.models.ngram.trie import ABSENT
+from lm.text import BOUNDARY, Text
+
+
+def estimate(smoothing: Smoothing) -> Backoff:
+    """p(w | h) for every n-gram that was seen, and γ(h) for every history, an order at a time."""
+    counts, trie = smoothing.counts, smoothing.counts.trie
+    p = counts.predictable / counts.predictable.sum()  # order 0: uniform
+    log_p, log_gamma = [], []
+    for order, c in enumerate(smoothing.c, 1):
+        h, histories = trie.contexts(order), trie.size(order - 1)
+        total = np.bincount(h, c, histories)
+        divisor = np.maximum(total, 1)  # where nothing was counted, nothing is kept
+        kept = smoothing.kept(Batch(order, c, total[h], smoothing.opening(order), float))
+        gamma = np.where(total > 0, np.bincount(h, c - kept, histories) / divisor, 1)
+        lower = p if order == 1 else p[counts.suffixes[order - 1]]
+        p = kept / divisor[h] + gamma[h] * lower
+        with np.errstate(divide="ignore"):  # with no smoothing, log 0 is rightly -inf
+            log_p.append(np.log(p))
+            log_gamma.append(np.log(gamma))
+    return Backoff(trie, log_p, log_gamma[1:])
+
+
+def exact_probability(smoothing: Smoothing, history: np.ndarray, token: int) -> Fraction:
+    """The same equation in fractions, for one token. `history` is as in `Backoff.read`."""
+    counts, trie = smoothing.counts, smoothing.counts.trie
+    p = Fraction(int(counts.predictable[token]), int(counts.predictable.sum()))
+    for order, context in enumerate([0, *history.tolist()], 1):
+        rows = slice(0) if context == ABSENT else trie.following(order, context)
+        c = smoothing.c[order - 1][rows].astype(object)
+        if total := c.sum():
+            batch = Batch(order, c, np.full_like(c, total), smoothing.opening(order)[rows], exactly)
+            kept = smoothing.kept(batch)
+            gamma = 1 - Fraction(kept.sum(), total)
+            p = Fraction(kept[trie.tokens(order, rows) == token].sum(), total) + gamma * p
+    return p
+
+
+def fit_weights(counts: Counts, held_out: Text) -> tuple[float, ...]:
+    """The interpolation weights λ_0 … λ_n under which `held_out` is likeliest, by EM.
+
+    Each round gives every order the credit that it earned for the held-out tokens, over the
+    chances that it had to earn any: an order takes part only where it has seen the history.
+    """
+    frequency, takes_part = _frequencies(counts, held_out)
+    λ = np.full(len(frequency), 1 / len(frequency))
+    for _ in range(500):
+        # One more success for each order, as if seen beforehand, keeps every weight above 0.
+        credit = 1 + λ * (frequency @ (1 / (λ @ frequency)))
+        chances = len(λ) + takes_part @ (1 / (λ @ takes_part))
+        previous, λ = λ, credit / chances / (credit / chances).sum()
+        if np.abs(λ - previous).max() < 1e-6:
+            break
+    return tuple(float(f"{weight:.4g}") for weight in λ)
+
+
+def _frequencies(counts: Counts, text: Text) -> tuple[np.ndarray, np.ndarray]:
+    """For orders 0 … n and each token: c(h w) / c(h), and whether c(h) > 0. Each (n + 1, T)."""
+    trie = counts.trie
+    frequency = np.full((trie.order + 1, len(text)), 1 / trie.vocabulary_size)
+    takes_part = np.ones_like(frequency)
+    in_line = _tokens_before_in_line(text) if text.unit == "line" else trie.order
+    for order, (contexts, rows) in enumerate(trie.walk(text.ids, text.unit), 1):
+        c = counts.by_order[order - 1]
+        total = look_up(np.bincount(trie.contexts(order), c, trie.size(order - 1)), contexts, 0)
+        own = look_up(c, rows, 0) / np.maximum(total, 1)
+        padded = order > in_line + 2  # the history is that of the order below, padded with <s>
+        frequency[order] = np.where(padded, frequency[order - 1], own)
+        takes_part[order] = np.where(padded, takes_part[order - 1], total > 0)
+    return frequency, takes_part
+
+
+def _tokens_before_in_line(text: Text) -> np.ndarray:
+    positions = np.arange(len(text))
+    starts_line = np.roll(text.ids == BOUNDARY, 1)
+    return positions - np.maximum.accumulate(positions * starts_line)
