@@ -1,0 +1,45 @@
+"""minigrad: reverse-mode automatic differentiation on NumPy or CuPy, small enough to read."""
+
+from minigrad import nn, optim
+from minigrad.backend import DeviceError, get_device, set_device, synchronize
+from minigrad.core.arithmetic import log, matmul
+from minigrad.core.creation import (
+    get_rng_state,
+    ones,
+    rand,
+    randn,
+    seed,
+    set_rng_state,
+    tensor,
+    zeros,
+)
+from minigrad.core.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
+from minigrad.core.fusion import fused
+from minigrad.core.graph import GraphError, enable_grad, no_grad, observe, unfused
+from minigrad.core.operation import op
+from minigrad.core.structure import broadcast_to, reshape, transpose
+from minigrad.core.tensors import Tensor
+from minigrad.files import load, save
+from minigrad.ops.activations import (
+    elu,
+    gelu,
+    log_softmax,
+    maxout,
+    prelu,
+    relu,
+    sigmoid,
+    softmax,
+    step,
+    tanh,
+)
+from minigrad.ops.elementwise import abs, clip, cos, exp, maximum, minimum, sin, sqrt, where
+from minigrad.ops.fused.convolution import conv1d
+from minigrad.ops.fused.losses import affine_cross_entropy, cross_entropy
+from minigrad.ops.fused.normalisation import layer_norm
+from minigrad.ops.fused.pooling import avg_pool1d, cummax, max_pool1d, running_max, running_mean
+from minigrad.ops.fused.recurrent import gru, lstm, rnn
+from minigrad.ops.layers import affine, dropout, embedding
+from minigrad.ops.reductions import argmax, cumsum, logsumexp, max, mean, min, sum
+from minigrad.ops.shapes import concatenate, flip, pad, split, stack
+
+__version__ = "0.1.0"

@@ -1,0 +1,212 @@
+"""The routines that fused kernels need, tuned for NumPy. `cuda.py` has the same ones for CuPy."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from minigrad.backend import threads
+from minigrad.backend.buffers import empty as empty
+
+xp = np
+
+# Work is counted in the multiply-adds of a matrix product.
+BLAS_THREADS_FROM = 1 << 18  # below this, BLAS itself stays on one thread
+WORTH_A_THREAD = 1 << 23  # waking a thread costs about a third of this
+BLOCK = 1 << 16  # elements that an elementwise formula takes at a time, to stay in the cache
+JOIN_BELOW = 1 << 13  # for arrays this small, calling NumPy costs more than the arithmetic
+SAFE_TOTALS = (1e-18, 1e18)  # sums of exponentials that leave float32 room on both sides
+
+
+def split(length: int, work: int, most: int = 0) -> list[slice]:
+    """Cut range(length) into a part for each thread that the work pays for, or up to `most`."""
+    if work < 2 * WORTH_A_THREAD or threads.sharing.active:
+        return [slice(0, length)]
+    parts = min(work // WORTH_A_THREAD, most or threads.count(), length)
+    edges = [length * part // parts for part in range(parts + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def matmul(a: ndarray, b: ndarray, out: Any = None) -> ndarray:
+    """(..., n, k) @ (..., k, m), on several threads when it is large."""
+    work = max(a.size * b.shape[-1], b.size * a.shape[-2])
+    if work < BLAS_THREADS_FROM or threads.sharing.active:
+        return np.matmul(a, b, out)
+    if out is None:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
+        out = empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
+
+    def by_batch(part: slice) -> None:
+        np.matmul(a[part], b[part], out[part])
+
+    def by_rows(part: slice) -> None:
+        np.matmul(a[..., part, :], b, out[..., part, :])
+
+    def by_columns(part: slice) -> None:
+        np.matmul(a, b[..., part], out[..., part])
+
+    with threads.serial_blas:
+        if a.ndim == b.ndim > 2 and len(a) == len(b) >= 4:
+            threads.each(by_batch, split(len(a), work))
+        elif a.shape[-2] >= b.shape[-1]:
+            threads.each(by_rows, split(a.shape[-2], work))
+        else:
+            threads.each(by_columns, split(b.shape[-1], work))
+    return out
+
+
+def sum_rows(x: ndarray) -> ndarray:
+    """(..., n, m) -> (..., m). BLAS does it several times faster than `sum`."""
+    return matmul(np.ones((1, x.shape[-2]), x.dtype), x)[..., 0, :]
+
+
+def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
+    """table[ids[i]] += rows[i] for every i, in a contiguous table (V, d). Ids may repeat."""
+    size, width = table.shape
+    if size <= 128:
+        one_hot = np.zeros((size, len(ids)), table.dtype)
+        one_hot[ids, np.arange(len(ids))] = 1
+        sums = matmul(one_hot, rows)
+        if np.isfinite(sums).all():  # or 0 * inf has spread to rows that were never looked up
+            table += sums
+            return
+    cells = ids.astype(np.intp)[:, None] * width + np.arange(width)
+    np.add.at(table.reshape(-1), cells.reshape(-1), rows.reshape(-1))
+
+
+def apply(formula: Callable[..., None], arrays: Sequence[ndarray], *numbers: Any) -> None:
+    """Run `formula(*arrays, *numbers)`, which works in place and element by element."""
+    size = arrays[0].size
+    if size <= BLOCK or not all(array.flags.c_contiguous for array in arrays):
+        # With no axes, NumPy's results are scalars, which can't be changed in place.
+        formula(*(arrays if arrays[0].ndim else [array[None] for array in arrays]), *numbers)
+        return
+    flat = [array.reshape(-1) for array in arrays]
+
+    def run(part: slice) -> None:
+        for start in range(part.start, part.stop, BLOCK):
+            block = slice(start, min(start + BLOCK, part.stop))
+            formula(*[array[block] for array in flat], *numbers)
+
+    threads.each(run, split(size, 100 * size))
+
+
+def clipping(arrays: Sequence[ndarray], most: float) -> tuple[ndarray, float | None]:
+    """The norm of all the arrays as one vector, and the factor (None for 1) that limits it."""
+    flat = [array.ravel("K") for array in arrays]
+    squares = sum([float(np.vdot(values, values)) for values in flat])
+    if squares == np.inf:  # perhaps only float32 overflowed
+        squares = sum(np.square(values, dtype=np.float64).sum() for values in flat)
+    norm = float(squares) ** 0.5
+    return np.array(norm), None if norm + 1e-6 <= most else most / (norm + 1e-6)
+
+
+def dropout_mask(shape: tuple[int, ...], p: float, dtype: Any, rng: Any) -> ndarray:
+    """0 with probability p (rounded to 16 bits), and otherwise what makes the mean 1."""
+    mask = empty(shape, dtype)
+    dropped = min(round(p * 65536), 65535)
+    draws = rng.bit_generator.random_raw(mask.size // 4 + 1).view(np.uint16)[: mask.size]
+    mask[...] = (draws >= dropped).reshape(shape)
+    mask *= 65536 / (65536 - dropped)
+    return mask
+
+
+def running_max(x: ndarray) -> ndarray:
+    """out[b, t, c] = max(x[b, :t + 1, c])."""
+    if x.size < 256 * x.shape[1]:
+        return np.maximum.accumulate(x, axis=1)
+    # `accumulate` takes one element at a time; with many lanes, a Python loop over time is faster.
+    steps = np.array(x.swapaxes(0, 1), order="C")
+    for before, now in itertools.pairwise(steps):
+        np.maximum(before, now, out=now)
+    return steps.swapaxes(0, 1)
+
+
+def running_max_gradient(grad: ndarray, x: ndarray, out: ndarray) -> ndarray:
+    """Each record-setting x[b, t, c] gets the gradients of the steps for which its record stood."""
+    record = x == out
+    record[:, :1] = True
+    if x.size < 256 * x.shape[1]:
+        lanes = np.zeros_like(grad.swapaxes(1, 2), order="C")
+        starts = np.flatnonzero(record.swapaxes(1, 2))
+        lanes.reshape(-1)[starts] = np.add.reduceat(grad.swapaxes(1, 2).reshape(-1), starts)
+        return lanes.swapaxes(1, 2)
+    taken = np.array(record.swapaxes(0, 1), grad.dtype, order="C")
+    owed = np.zeros_like(taken[0])
+    for now, arriving in zip(taken[::-1], grad.swapaxes(0, 1)[::-1], strict=True):
+        owed += arriving
+        now *= owed
+        owed -= now
+    return taken.swapaxes(0, 1)
+
+
+def softmax_errors(
+    scores: ndarray, fill: Callable[[slice], None], blocks: list[slice], b: Any, targets: ndarray
+) -> tuple[ndarray, ndarray]:
+    """Each row's cross-entropy, and its total: `scores` ends as total * (softmax - one-hot).
+
+    `fill(columns)` writes those columns of the logits, less the bias b, into scores (N, V).
+    Softmax is the same whatever is subtracted from a row, and the maximum is subtracted only
+    against overflow. So we first try with nothing, which saves two passes over the logits.
+    """
+    rows = np.arange(len(scores))
+    picked = np.empty(len(scores), scores.dtype)
+
+    def exponentiate(columns: slice, shift: bool = False) -> ndarray:
+        fill(columns)
+        block = scores[:, columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if b is not None:
+                block += b[columns]
+            if shift:
+                block -= block.max(axis=1, keepdims=True)
+            here: Any = slice(None)
+            if len(blocks) > 1:
+                here = (columns.start <= targets) & (targets < columns.stop)
+            picked[here] = scores[rows[here], targets[here]]
+            np.exp(block, out=block)
+            return matmul(block, np.ones((block.shape[1], 1), block.dtype))[:, 0]
+
+    totals, *others = threads.each(exponentiate, blocks)
+    for other in others:
+        np.add(totals, np.minimum(other, 1e30), out=totals)
+    if len(totals) and not SAFE_TOTALS[0] < totals.min() <= totals.max() < SAFE_TOTALS[1]:
+        totals = exponentiate(slice(0, scores.shape[1]), shift=True)
+    scores[rows, targets] -= totals
+    return np.maximum(np.log(totals) - picked, 0), totals
+
+
+def loop_forward(step: Callable[..., None], gates: ndarray, states: ndarray, U: ndarray) -> None:
+    """Run a recurrent cell through time. `ops/fused/recurrent.py` describes the arrays."""
+    Uh = empty((len(U), *states.shape[2:]), U.dtype)
+    multiply = matmul if U.size * Uh.shape[1] >= 8 * WORTH_A_THREAD else np.matmul
+    old = states[:, 0]
+    for t, now in enumerate(gates, 1):
+        new = states[:, t]
+        multiply(old[0], U, Uh)
+        step(now, Uh, old, new)
+        old = new
+
+
+def loop_backward(
+    step: Callable[..., None],
+    gates: ndarray,
+    states: ndarray,
+    U_T: ndarray,
+    d_out: ndarray,
+    d_state: ndarray,
+    d_Wx: ndarray,
+    d_Uh: ndarray,
+) -> None:
+    """Run a cell's derivative back through time, carrying d_state from the last step down."""
+    through_U = empty((len(U_T), *states.shape[2:]), U_T.dtype)
+    multiply = matmul if U_T.size * through_U.shape[1] >= 8 * WORTH_A_THREAD else np.matmul
+    d_h, shares = d_state[0], list(through_U)
+    for t in reversed(range(len(gates))):
+        d_state += d_out[:, t]
+        step(gates[t], states[:, t], states[:, t + 1], d_state, d_Wx[:, t], d_Uh[:, t])
+        multiply(d_Uh[:, t], U_T, through_U)
+        for share in shares:
+            d_h += share

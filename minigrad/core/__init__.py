@@ -1,0 +1,1 @@
+"""The engine. Read it in this order: graph, tensors, operation, backward, arithmetic, structure."""

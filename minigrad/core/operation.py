@@ -1,0 +1,264 @@
+"""Op: a function on arrays, with its derivative beside it. Calling it on tensors records a node."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array, DeviceError
+from minigrad.core.graph import OPS, Event, GraphError, Node, mode, scope
+from minigrad.core.indexing import Sparse
+from minigrad.core.tensors import Tensor
+
+Rule = Callable[..., Any]
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_PLAIN = {int, float, bool, str, tuple, type(None)}
+
+
+class Op:
+    """See `op`. Given only raw arrays it is just `forward`, so rules made of ops run on both."""
+
+    def __init__(self, forward: Callable[..., Array]) -> None:
+        functools.update_wrapper(self, forward)
+        self.forward = forward
+        self.name = forward.__name__.strip("_")
+        self.rule: Rule | None = None  # gives every input's gradient at once
+        self.rules: dict[int, Rule] = {}  # or one for each input, by position
+        self.signature = inspect.signature(forward)
+        parameters = self.signature.parameters.values()
+        self.names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self.rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.keywords = {k: v for k, v in self.defaults.items() if k not in self.names}
+        self.arity = -1 if self.keywords else len(self.names)
+        if forward.__module__.startswith(("minigrad.core.", "minigrad.ops.")):
+            OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __deepcopy__(self, memo: dict) -> Op:
+        return self  # like any function
+
+    def backward(self, rule: Rule) -> Rule:
+        """Declare `rule(grad, out, *args)`, which returns a gradient for each input, in order."""
+        self.rule = rule
+        return rule
+
+    def backward_for(self, *names: str) -> Callable[[Rule], Rule]:
+        """Declare the rule for some inputs alone. It runs only for those that need a gradient."""
+
+        def declare(rule: Rule) -> Rule:
+            for name in names:
+                if name not in self.names:
+                    raise ValueError(f"{self.name} has no argument {name!r}, only {self.names}")
+                self.rules[self.names.index(name)] = rule
+            return rule
+
+        return declare
+
+    def argument(self, i: int) -> str:
+        """The name of the argument at this position."""
+        return self.names[i] if i < len(self.names) else f"{self.rest}[{i - len(self.names)}]"
+
+    # Forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self.arity:
+            args, kwargs = self._bind(args, kwargs)
+        for first in args:
+            if isinstance(first, Tensor):
+                break
+        else:
+            return self._run([np.array(a) if type(a) is list else a for a in args], kwargs)[0]
+
+        recording, _, observers = mode.get()
+        arrays, parents, needed = [], [], False
+        for arg in args:
+            parent = None
+            if isinstance(arg, Tensor):
+                if type(arg.array) is not type(first.array):
+                    raise DeviceError(
+                        f"{self.name}: one tensor is on {first.device} and another on "
+                        f"{arg.device}. Move one with .to({first.device!r})"
+                    )
+                if arg.requires_grad:
+                    parent, needed = arg.node or arg, recording
+                elif arg._name is not None:
+                    parent = arg
+                arg = arg.array
+            elif type(arg) not in _PLAIN:
+                arg = _constant(arg, first)
+            arrays.append(arg)
+            parents.append(parent)
+
+        started = perf_counter() if observers else 0.0
+        out, saved = self._run(arrays, kwargs)
+        if type(out) is not np.ndarray or out.dtype is not FLOAT32:
+            out = self._tidy(out, arrays)
+            needed = needed and out.dtype.kind == "f"  # comparisons have no derivative
+        node = Node(self, arrays, kwargs, parents, out, saved, scope.get()) if needed else None
+        for observer in observers:
+            observer(Event("forward", self, node, arrays, [out], None, started))
+        return Tensor(out, needed, node)
+
+    def _bind(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        """Put every argument that can be positional in its place, and fill in the defaults."""
+        for name in self.names[len(args) :]:
+            if name not in kwargs and name not in self.defaults:
+                raise TypeError(f"{self.name}: the argument {name} is missing")
+            args += (kwargs.pop(name) if name in kwargs else self.defaults[name],)
+        for name, value in kwargs.items():
+            if isinstance(value, Tensor):
+                raise TypeError(f"{self.name}: {name} is an option, and can't be a tensor")
+        return args, self.keywords | kwargs
+
+    def _run(self, arrays: list, kwargs: dict) -> tuple[Array, Any]:
+        try:
+            return self.forward(*arrays, **kwargs), None
+        except (ValueError, IndexError, TypeError, MemoryError) as error:
+            raise self._explained(error, arrays) from None
+
+    def _explained(self, error: Exception, arrays: list) -> Exception:
+        """The same kind of error, naming this op and its shapes."""
+        kinds = (MemoryError, ValueError, IndexError, TypeError)
+        kind = next(kind for kind in kinds if isinstance(error, kind))
+        shapes = [f"{self.argument(i)} {a.shape}" for i, a in enumerate(arrays) if _has_shape(a)]
+        message = f"{self.name} of {', '.join(shapes[:8]) or 'numbers'}: {str(error).strip()}"
+        if kind is MemoryError:
+            message += " Out of memory: use a smaller batch or model."
+        return kind(message).with_traceback(error.__traceback__)
+
+    def _tidy(self, out: Any, arrays: list) -> Array:
+        """The result as an array. NumPy widens float32 * int64 to float64; we don't."""
+        if isinstance(out, np.generic | float | int):
+            out = backend.xp(*arrays).asarray(out)
+        if not backend.is_array(out):
+            raise TypeError(
+                f"{self.name} must return one array, not a {type(out).__name__}. "
+                "Any tensor that it uses must be one of its arguments"
+            )
+        if out.dtype == FLOAT64 and self.name != "astype":
+            for array in arrays:
+                if getattr(array, "dtype", FLOAT32) == FLOAT64:
+                    return out
+            return out.astype(FLOAT32)
+        return out
+
+    # Backward
+
+    def gradients(self, node: Node, grad: Array) -> list[Any]:
+        """Each argument's share of `grad`, in its shape and dtype, or None if it needs none."""
+        args, out = node.args, node.out
+        if isinstance(grad, Tensor):
+            args, out = as_tensors(node), Tensor(out, True, node)
+        together = self._all_shares(node, grad, out, args) if not self.rules else ()
+        shares: list[Any] = []
+        for i, parent in enumerate(node.parents):
+            share = None
+            if parent is not None and parent.requires_grad:
+                if i in self.rules:
+                    share = self.rules[i](grad, out, *args, **node.kwargs)
+                elif i < len(together):
+                    share = together[i]
+                given = node.args[i]
+                if not (
+                    type(share) is type(grad) is np.ndarray
+                    and share.shape == given.shape
+                    and share.dtype is given.dtype
+                ):
+                    share = self._fitted(share, node, i, isinstance(grad, Tensor))
+            shares.append(share)
+        return shares
+
+    def _all_shares(self, node: Node, grad: Array, out: Array, args: list) -> Sequence[Any]:
+        if self.rule is None:
+            raise GraphError(
+                f"{self.name} has no derivative: declare it with @{self.name}.backward"
+            )
+        shares = self.rule(grad, out, *args, **node.kwargs)
+        shares = shares if isinstance(shares, tuple | list) else (shares,)
+        if len(shares) > len(args):
+            raise GraphError(f"{self.name}: {len(shares)} gradients for {len(args)} arguments")
+        return shares
+
+    def _fitted(self, share: Any, node: Node, i: int, recorded: bool) -> Any:
+        """Undo broadcasting and promotion, and refuse a gradient that still doesn't fit."""
+        given = node.args[i]
+        if share is None:
+            raise GraphError(f"{self.name}: its rule gave no gradient for {self.argument(i)}")
+        if type(share) is Sparse:
+            return OPS["scatter"](share.values, share.index, share.shape) if recorded else share
+        if isinstance(share, Tensor) and not recorded:
+            share = share.array
+        elif recorded and not isinstance(share, Tensor):
+            share = Tensor(backend.copy_to(share, backend.device_of(given)))
+        elif not _has_shape(share):
+            share = backend.xp(given).asarray(share)
+        if share.shape != given.shape:
+            if share.shape != node.shape or not _broadcasts(given.shape, node.shape):
+                raise GraphError(
+                    f"{self.name}: its rule gave a gradient of shape {share.shape} for "
+                    f"{self.argument(i)}, of shape {given.shape}"
+                )
+            share = sum_to(share, given.shape)
+        return share if share.dtype == given.dtype else share.astype(given.dtype)
+
+
+def op(forward: Callable[..., Array]) -> Op:
+    """Make a differentiable op from a function on arrays.
+
+        @op
+        def cube(x):
+            return x**3
+
+        @cube.backward
+        def _(grad, out, x):
+            return 3 * x**2 * grad
+
+    A rule gets the output's gradient, the output and the op's arguments, and changes none of
+    them. Written with operators and other ops, it also gives derivatives of every higher order.
+    """
+    return Op(forward)
+
+
+def as_tensors(node: Node) -> list[Any]:
+    """A node's arguments, with those that need gradients back in their places in the graph."""
+    return [
+        Tensor(arg, True, parent) if type(parent) is Node else arg if parent is None else parent
+        for arg, parent in zip(node.args, node.parents, strict=True)
+    ]
+
+
+def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
+    """Undo broadcasting: an element that was used many times gets the sum of its gradients."""
+    if grad.shape == shape:
+        return grad
+    padded = (1,) * (grad.ndim - len(shape)) + shape
+    return grad.sum(axis=tuple(i for i, n in enumerate(padded) if n == 1)).reshape(shape)
+
+
+def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+    pairs = zip(small[::-1], large[::-1], strict=False)
+    return len(small) <= len(large) and all(a in (1, b) for a, b in pairs)
+
+
+def _has_shape(value: Any) -> bool:
+    return isinstance(getattr(value, "shape", None), tuple) and not isinstance(value, np.dtype)
+
+
+def _constant(value: Any, beside: Tensor) -> Any:
+    """An operand that is no tensor. Arrays are copied, so that none changes under the graph."""
+    if isinstance(value, np.generic):
+        return value.item()  # a plain number doesn't widen float32
+    if isinstance(value, list):
+        value = np.array(value)
+        if value.dtype == FLOAT64 and beside.dtype != FLOAT64:
+            value = value.astype(FLOAT32)
+    return backend.copy_to(value, beside.device) if backend.is_array(value) else value

@@ -1,0 +1,283 @@
+"""Tensor: an array that remembers the op that made it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.core.backward import backpropagate
+from minigrad.core.graph import OPS, GraphError, Node, Writes, enable_grad, mode
+from minigrad.core.indexing import prepare_index
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    """The op of this name, as a method. Ops need Tensor, so Tensor looks them up when called."""
+    return lambda *args, **kwargs: OPS[name](*args, **kwargs)
+
+
+def _operator(name: str) -> Callable[[Tensor, Any], Any]:
+    return lambda self, other: OPS[name](self, other)
+
+
+def _reflected(name: str) -> Callable[[Tensor, Any], Any]:
+    return lambda self, other: OPS[name](other, self)
+
+
+def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
+    def update(self: Tensor, other: Any) -> Tensor:
+        result = OPS[name](self, other)
+        if result.requires_grad and not (self.requires_grad and self.node is None):
+            return result  # as in `total += loss`: a new tensor, in the graph
+        if result.shape != self.shape or result.dtype.kind != self.dtype.kind:
+            raise ValueError(
+                f"{name} in place: a result of shape {result.shape} and dtype {result.dtype} "
+                f"doesn't fit a tensor of shape {self.shape} and dtype {self.dtype}"
+            )
+        self[...] = result
+        return self
+
+    return update
+
+
+class Tensor:
+    """An array with a place in the computation graph. `mg.tensor` makes one from your data.
+
+    `array` is the NumPy or CuPy array itself, for ops and kernels to read. Change a tensor only
+    by assignment (`w[...] = 0`, `w -= step`), so that backward() can tell that you did.
+    """
+
+    __slots__ = ("__weakref__", "_name", "array", "grad", "node", "requires_grad")
+
+    def __init__(self, array: Array, requires_grad: bool = False, node: Node | None = None) -> None:
+        self.array = array
+        self.requires_grad = requires_grad
+        self.node = node  # None for a leaf
+        self.grad: Any = None
+        self._name: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    @property
+    def size(self) -> int:
+        return self.array.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def device(self) -> str:
+        return backend.device_of(self.array)
+
+    @property
+    def name(self) -> str | None:
+        """The label that drawings and reports use."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._name = name
+        if self.node is not None:
+            self.node.name = name
+
+    def named(self, name: str) -> Tensor:
+        """Set the name within an expression: `h = mg.tanh(a).named("h")`."""
+        self.name = name
+        return self
+
+    # Gradients
+
+    def backward(
+        self, grad: Any = None, retain_graph: bool = False, create_graph: bool = False
+    ) -> None:
+        """Add d self / d leaf to `leaf.grad`, for every leaf behind this tensor that needs it.
+
+        `grad` is the gradient arriving at this tensor; a single number needs none. The graph's
+        values are freed unless it is retained. `create_graph` records this pass too.
+        """
+        if not self.requires_grad:
+            raise GraphError(
+                "backward: this tensor depends on none made with requires_grad=True, "
+                "or was computed under no_grad()"
+            )
+        seed = seed_for(self, grad, create_graph)
+        with enable_grad() if create_graph else nullcontext():
+            found = backpropagate(self.node or self, seed, retain_graph or create_graph)
+            for vertex, gradient in found.items():
+                owner = vertex.watcher() if type(vertex) is Node else vertex
+                if owner is not None:
+                    gradient = gradient if create_graph else wrap(gradient)
+                    owner.grad = gradient if owner.grad is None else owner.grad + gradient
+
+    def retain_grad(self) -> Tensor:
+        """Keep this tensor's gradient in `grad`, although it is not a leaf."""
+        if self.node is not None:
+            self.node.watcher = weakref.ref(self)
+        return self
+
+    def detach(self) -> Tensor:
+        """The same values, in the same memory, outside the graph."""
+        return Tensor(self.array)
+
+    # Leaving the graph
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the values."""
+        return backend.copy_to(self.array, "cpu")
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not a single number")
+        return self.array.item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        notes = [np.array2string(self.numpy(), separator=", ", prefix="tensor(")]
+        notes += [f"dtype={self.dtype}"] * (self.dtype != np.float32)
+        notes += [f"device={self.device!r}"] * (self.device != "cpu")
+        notes += [f"name={self.name!r}"] * (self.name is not None)
+        if self.requires_grad:
+            notes.append(f"op={self.node.op.name}" if self.node else "requires_grad=True")
+        return f"tensor({', '.join(notes)})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.requires_grad and mode.get().recording:
+            raise TypeError(
+                "NumPy would cut this tensor from the graph. Use minigrad's op (mg.sum, "
+                "mg.stack, ...), or take the values out yourself with .numpy()"
+            )
+        return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        """`np.tanh(tensor)` and `array * tensor` are our ops where we have one of that name."""
+        name = {"absolute": "abs"}.get(ufunc.__name__, ufunc.__name__)
+        if name in OPS and method == "__call__" and not kwargs:
+            return OPS[name](*args)
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict) -> Any:
+        def values(arg: Any) -> Any:
+            if type(arg) in (list, tuple):
+                return type(arg)(values(part) for part in arg)
+            return np.asarray(arg) if isinstance(arg, Tensor) else arg
+
+        if any(isinstance(out, Tensor) for out in as_tuple((kwargs.get("out"),))):
+            raise TypeError("NumPy can't write into a tensor: assign with tensor[...] = values")
+        return function(*values(args), **{key: values(arg) for key, arg in kwargs.items()})
+
+    # Indexing
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return OPS["getitem"](self, prepare_index(index, self.array))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if mode.get().recording and (self.requires_grad or getattr(value, "requires_grad", False)):
+            raise GraphError(
+                "a change in place can't be differentiated. Update weights inside "
+                "`with mg.no_grad():`; build results with mg.stack, mg.concatenate or mg.where"
+            )
+        value = backend.copy_to(getattr(value, "array", value), self.device)
+        self.array[prepare_index(index, self.array)] = value
+        Writes.note(self.array)
+
+    # Ops
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return OPS["reshape"](self, as_tuple(shape))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return OPS["transpose"](self, as_tuple(axes) or None)
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        axes = list(range(self.ndim))
+        axes[first], axes[second] = axes[second], axes[first]
+        return self.transpose(axes)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def to(self, device: str) -> Tensor:
+        """This tensor on "cpu" or "cuda". Gradients flow back across."""
+        return self if device == self.device else OPS["to_device"](self, device)
+
+    astype = _method("astype")
+    sum, mean, max, min = map(_method, ["sum", "mean", "max", "min"])
+    argmax, cumsum, clip = map(_method, ["argmax", "cumsum", "clip"])
+    exp, log, sqrt, abs = map(_method, ["exp", "log", "sqrt", "abs"])
+    tanh, sigmoid, relu, softmax = map(_method, ["tanh", "sigmoid", "relu", "softmax"])
+
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
+    __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
+    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __isub__, __imul__, __itruediv__ = map(_in_place, ["subtract", "multiply", "divide"])
+    __pow__, __rpow__ = _operator("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _reflected("less"), _reflected("less_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __hash__ = object.__hash__
+
+
+def as_tuple(given: tuple) -> tuple:
+    """Both f(2, 3) and f((2, 3)) mean (2, 3)."""
+    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else given
+
+
+def wrap(array: Array) -> Tensor:
+    """A constant tensor on this very array. NumPy gives scalars for results with no axes."""
+    return Tensor(np.asarray(array) if isinstance(array, np.generic) else array)
+
+
+def seed_for(output: Tensor, grad: Any, create_graph: bool) -> Array:
+    """The gradient that a backward pass starts from: a Tensor if that pass is recorded."""
+    if grad is None:
+        if output.size != 1:
+            raise GraphError(
+                f"backward: a tensor of shape {output.shape} is not a single number. "
+                "Sum it first, or pass a gradient of that shape"
+            )
+        seed = backend.xp(output.array).ones(output.shape, output.dtype)
+    elif create_graph and isinstance(grad, Tensor):
+        seed = grad.astype(output.dtype).to(output.device)
+    else:
+        seed = backend.copy_to(getattr(grad, "array", grad), output.device, output.dtype)
+    if seed.shape != output.shape:
+        raise ValueError(f"backward: a gradient of shape {seed.shape} for shape {output.shape}")
+    return Tensor(seed) if create_graph and not isinstance(seed, Tensor) else seed

@@ -1,0 +1,134 @@
+"""Stacked and bidirectional recurrent layers, for sequences of any lengths."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.core.creation import zeros
+from minigrad.core.tensors import Tensor
+from minigrad.nn.layers import uniform
+from minigrad.nn.module import Module
+from minigrad.ops.elementwise import where
+from minigrad.ops.fused.recurrent import gru, lstm, rnn
+from minigrad.ops.layers import dropout
+from minigrad.ops.shapes import concatenate, flip
+
+State = tuple[Tensor, ...]  # (h,), or (h, c) for an LSTM; each is (batch, hidden)
+
+
+def _checked_lengths(lengths: Any, x: Tensor) -> np.ndarray:
+    lengths = backend.to_host(getattr(lengths, "array", lengths))
+    fits = lengths.shape == x.shape[:1] and lengths.dtype.kind in "iu"
+    if not fits or lengths.min() < 1 or lengths.max() > x.shape[1]:
+        raise ValueError(
+            f"x {x.shape} needs {len(x)} lengths, whole numbers from 1 to {x.shape[1]}: {lengths}"
+        )
+    return lengths.astype(np.intp)
+
+
+def reverse(x: Tensor, lengths: Any = None) -> Tensor:
+    """Reverse each sequence of x (batch, time, ...) within its length. Padding stays behind."""
+    if lengths is None:
+        return flip(x, axis=1)
+    last, (batch, time) = _checked_lengths(lengths, x)[:, None] - 1, x.shape[:2]
+    t = np.arange(time)
+    rows = np.arange(batch)[:, None] * time + np.where(t <= last, last - t, t)
+    return x.reshape(batch * time, *x.shape[2:])[rows]
+
+
+class Layer(Module):
+    """One layer in one direction. Gives h, and for an LSTM c too, at every step."""
+
+    def __init__(self, cell: Any, gates: tuple, n_in: int, hidden: int, bias: bool) -> None:
+        self.cell = cell
+        self.W = uniform((*gates, n_in, hidden), hidden)
+        self.U = uniform((*gates, hidden, hidden), hidden)
+        self.b = uniform((*gates, hidden), hidden) if bias else None
+
+    def forward(self, x: Tensor, state: State | None) -> State:
+        if state is None:
+            start = zeros(len(x), self.U.shape[-1], dtype=self.U.dtype, device=self.U.device)
+            state = (start, start) if self.cell is lstm else (start,)
+        out = self.cell(x, *state, self.W, self.U, self.b)
+        return (out[0], out[1]) if self.cell is lstm else (out,)
+
+
+class Recurrent(Module):
+    """`outputs, state = layer(x, state=None, lengths=None)`
+
+    x is (batch, time, n_in). The outputs are the top layer's h at every step: (batch, time,
+    hidden), twice as wide when bidirectional, and zero past each sequence's length. The state
+    lists a State for each layer and direction; pass it back to read on. Dropout falls between
+    the layers.
+    """
+
+    cell: ClassVar[Any]
+    gates: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        n_in: int,
+        hidden: int,
+        layers: int = 1,
+        bias: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        if layers < 1:
+            raise ValueError(f"{type(self).__name__} needs at least 1 layer, not {layers}")
+        self.dropout, self.directions = dropout, 2 if bidirectional else 1
+        self.layers = [
+            Layer(self.cell, self.gates, width, hidden, bias)
+            for width in [n_in] + [hidden * self.directions] * (layers - 1)
+            for _ in range(self.directions)
+        ]
+
+    def forward(
+        self, x: Tensor, state: list[State] | None = None, lengths: Any = None
+    ) -> tuple[Tensor, list[State]]:
+        if x.ndim != 3:
+            raise ValueError(f"{self.cell.name}: x must be (batch, time, channels), not {x.shape}")
+        if state is not None and not (isinstance(state, list) and len(state) == len(self.layers)):
+            raise ValueError(f"{self.cell.name}: the state is a list of {len(self.layers)} tuples")
+        ends: Any = (slice(None), -1)
+        if lengths is not None:
+            lengths = _checked_lengths(lengths, x)
+            ends = (np.arange(len(x)), lengths - 1)
+            real = (np.arange(x.shape[1]) < lengths[:, None])[..., None]
+            x = where(real, x, 0)  # padding may hold anything, even NaN
+        last: list[State] = []
+
+        def read(x: Tensor) -> Tensor:
+            """Run the next layer. Padding comes after a sequence, so it changes nothing in it."""
+            i = len(last)
+            steps = self.layers[i](x, None if state is None else state[i])
+            last.append(tuple([values[ends] for values in steps]))
+            return steps[0]
+
+        while len(last) < len(self.layers):
+            if last:
+                x = dropout(x, self.dropout, self.training)
+            if self.directions == 1:
+                x = read(x)
+            else:
+                x = concatenate([read(x), reverse(read(reverse(x, lengths)), lengths)], axis=-1)
+        return (x if lengths is None else x * real), last
+
+
+class RNN(Recurrent):
+    """h ← tanh(W x + U h + b)"""
+
+    cell, gates = rnn, ()
+
+
+class GRU(Recurrent):
+    """The gated recurrent unit. The weights are stacked as z, r, candidate."""
+
+    cell, gates = gru, (3,)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory. The weights are stacked as input, forget, output, candidate."""
+
+    cell, gates = lstm, (4,)

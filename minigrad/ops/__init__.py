@@ -1,0 +1,1 @@
+"""The ops, a file to each family. Each is a forward function with its derivative beside it."""

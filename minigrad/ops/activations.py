@@ -1,0 +1,117 @@
+"""The nonlinearities of neural networks."""
+
+import math
+
+import numpy as np
+
+from minigrad.backend import Array, xp
+from minigrad.core.operation import op
+from minigrad.ops.elementwise import exp, where
+
+
+@op
+def tanh(x: Array) -> Array:
+    """(eˣ - e⁻ˣ) / (eˣ + e⁻ˣ)"""
+    return xp(x).tanh(x)
+
+
+@tanh.backward
+def _(grad: Array, out: Array, x: Array) -> Array:
+    return grad * (1 - out * out)
+
+
+@op
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + e⁻ˣ)"""
+    with np.errstate(over="ignore"):  # 1 / inf is the right answer
+        return 1 / (1 + xp(x).exp(-x))
+
+
+@sigmoid.backward
+def _(grad: Array, out: Array, x: Array) -> Array:
+    return grad * out * (1 - out)
+
+
+@op
+def relu(x: Array) -> Array:
+    """max(x, 0). At 0 the gradient is 0."""
+    return xp(x).maximum(x, 0)
+
+
+@relu.backward
+def _(grad: Array, out: Array, x: Array) -> Array:
+    return grad * (x > 0)
+
+
+@op
+def prelu(x: Array, slope: Array = 0.25) -> Array:
+    """x where it is positive, slope * x elsewhere. The slope may be learnt."""
+    return xp(x).maximum(x, 0) + slope * xp(x).minimum(x, 0)
+
+
+@prelu.backward_for("x")
+def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
+    return grad * (x > 0) + grad * (x <= 0) * slope
+
+
+@prelu.backward_for("slope")
+def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
+    return grad * -relu(-x)
+
+
+@op
+def elu(x: Array, alpha: float = 1.0) -> Array:
+    """x where it is positive, alpha (eˣ - 1) elsewhere."""
+    return xp(x).maximum(x, 0) + alpha * xp(x).expm1(xp(x).minimum(x, 0))
+
+
+@elu.backward
+def _(grad: Array, out: Array, x: Array, alpha: float) -> Array:
+    return grad * where(x > 0, 1, out + alpha)
+
+
+@op
+def step(x: Array) -> Array:
+    """1 where x is positive, 0 elsewhere. It is flat, so nothing before it can learn."""
+    return xp(x).where(x > 0, xp(x).ones_like(x), 0)
+
+
+@step.backward
+def _(grad: Array, out: Array, x: Array) -> Array:
+    return grad * 0
+
+
+def gelu(x: Array) -> Array:
+    """x Φ(x), in the usual tanh approximation."""
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def maxout(x: Array, pieces: int = 2) -> Array:
+    """(..., n * pieces) -> (..., n): the largest of each group of neighbouring units."""
+    if pieces < 1 or not x.shape or x.shape[-1] % pieces:
+        raise ValueError(f"maxout: the last axis of {x.shape} has no groups of {pieces}")
+    return x.reshape(*x.shape[:-1], x.shape[-1] // pieces, pieces).max(axis=-1)
+
+
+@op
+def softmax(x: Array, axis: int = -1) -> Array:
+    """eˣ / Σ eˣ. Subtracting the maximum first changes nothing, but prevents overflow."""
+    e = xp(x).exp(x - x.max(axis=axis, keepdims=True))
+    return e / e.sum(axis=axis, keepdims=True)
+
+
+@softmax.backward
+def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
+    return out * (grad - (grad * out).sum(axis=axis, keepdims=True))
+
+
+@op
+def log_softmax(x: Array, axis: int = -1) -> Array:
+    """x - log Σ eˣ"""
+    x = x - x.max(axis=axis, keepdims=True)
+    return x - xp(x).log(xp(x).exp(x).sum(axis=axis, keepdims=True))
+
+
+@log_softmax.backward
+def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
+    return grad - exp(out) * grad.sum(axis=axis, keepdims=True)

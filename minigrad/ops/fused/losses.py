@@ -1,0 +1,159 @@
+"""Cross-entropy, alone and joined to the affine layer that makes its logits.
+
+With a large vocabulary this is most of a language model's work. The gradient of the logits is
+softmax - one-hot, so the kernels keep just that one (N, V) array, and never form another.
+"""
+
+from typing import Any
+
+from minigrad.backend import Array, routines, threads, xp
+from minigrad.core.arithmetic import as_rows
+from minigrad.core.fusion import Backward, fused
+from minigrad.core.indexing import checked_ids
+from minigrad.core.structure import getitem
+from minigrad.ops.activations import log_softmax
+from minigrad.ops.layers import affine
+
+BLOCK = 1 << 19  # logits that one thread works on at a time
+
+
+def cross_entropy(logits: Array, targets: Any, reduction: str = "mean") -> Array:
+    """-log softmax(logits)[target], for logits (..., V) and integer targets (...).
+
+    The reduction is "mean", "sum", or "none" for a loss in the shape of the targets.
+    """
+    targets = _checked("cross_entropy", logits.shape, targets, reduction)
+    return _cross_entropy(logits, targets, reduction)
+
+
+def affine_cross_entropy(
+    x: Array, W: Array, b: Array, targets: Any, reduction: str = "mean"
+) -> Array:
+    """cross_entropy(x @ W + b, targets). Lists `[x, h], [A, W]` mean x @ A + h @ W + b."""
+    xs, Ws = (x, W) if isinstance(x, list | tuple) else ([x], [W])
+    shape = xs[0].shape[:-1] + Ws[0].shape[-1:]
+    fits = len(xs) == len(Ws) and (b is None or b.shape == shape[-1:])
+    terms = []
+    for x, W in zip(xs, Ws, strict=False):
+        fits = fits and x.shape[:-1] == shape[:-1] and W.shape == x.shape[-1:] + shape[-1:]
+        terms += [x, W]
+    if not fits:
+        raise ValueError(
+            "affine_cross_entropy needs x (..., n), W (n, V) and b (V,), not x "
+            f"{[x.shape for x in xs]}, W {[W.shape for W in Ws]} and b {getattr(b, 'shape', None)}"
+        )
+    targets = _checked("affine_cross_entropy", shape, targets, reduction)
+    return _affine_cross_entropy(targets, b, *terms, reduction=reduction)
+
+
+def _checked(name: str, shape: tuple[int, ...], targets: Any, reduction: str) -> Array:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'{name}: the reduction is "mean", "sum" or "none", not {reduction!r}')
+    if not shape:
+        raise ValueError(f"{name}: the logits are a single number, with no axis of classes")
+    targets = checked_ids(targets, shape[-1], f"{name}: the targets")
+    if targets.shape != shape[:-1]:
+        raise ValueError(f"{name}: logits {shape} need targets {shape[:-1]}, not {targets.shape}")
+    if reduction == "mean" and not targets.size:
+        raise ValueError(f"{name}: there are no targets to take the mean over")
+    return targets
+
+
+def _reduce(losses: Array, shape: tuple[int, ...], reduction: str) -> Array:
+    if reduction == "none":
+        return losses.reshape(shape)
+    return losses.sum() / len(losses) if reduction == "mean" else losses.sum()
+
+
+def _row_weights(grad: Array, totals: Array, reduction: str) -> Array:
+    """(N, 1): what each row of total * (softmax - one-hot) is multiplied by."""
+    weights = grad.reshape(-1) / totals
+    if reduction == "mean":
+        weights /= len(totals)
+    return weights[:, None]
+
+
+@fused
+def _cross_entropy(logits: Array, targets: Array, reduction: str) -> Array:
+    """-log softmax(logits)[target]"""
+    return _reduce(-_pick(log_softmax(logits), targets), targets.shape, reduction)
+
+
+def _pick(x: Array, targets: Array) -> Array:
+    """Each row's element at its target, as a flat vector."""
+    np = xp(getattr(x, "array", x))
+    columns = np.asarray(getattr(targets, "array", targets)).reshape(-1)
+    return getitem(as_rows(x), (np.arange(len(columns)), columns))
+
+
+@_cross_entropy.kernel
+def _(logits: Array, targets: Array, reduction: str) -> tuple[Array, Backward]:
+    device, rows = routines(logits), as_rows(logits)
+    errors = device.empty(rows.shape, rows.dtype)
+
+    def fill(columns: slice) -> None:
+        errors[:, columns] = rows[:, columns]
+
+    blocks = device.split(rows.shape[1], 50 * rows.size if rows.shape[1] > 1000 else 0)
+    losses, totals = device.softmax_errors(errors, fill, blocks, None, targets.reshape(-1))
+
+    def backward(grad: Array) -> list[Array]:
+        return [(errors * _row_weights(grad, totals, reduction)).reshape(logits.shape)]
+
+    return _reduce(losses, targets.shape, reduction), backward
+
+
+@fused
+def _affine_cross_entropy(
+    targets: Array, b: Array, *terms: Array, reduction: str = "mean"
+) -> Array:
+    """-log softmax(x @ W + b)[target]"""
+    logits = affine(terms[0], terms[1], b)
+    for x, W in zip(terms[2::2], terms[3::2], strict=True):
+        logits = logits + x @ W
+    return _cross_entropy(logits, targets, reduction)
+
+
+@_affine_cross_entropy.kernel
+def _(targets: Array, b: Array, *terms: Array, reduction: str) -> tuple[Array, Backward]:
+    # Each thread takes blocks of the vocabulary, and finishes one while it is still in the cache.
+    xs, Ws = [as_rows(x) for x in terms[::2]], terms[1::2]
+    device, size = routines(xs[0]), Ws[0].shape[1]
+    errors = device.empty((len(xs[0]), size), xs[0].dtype)
+    most = 2 * min(errors.size // BLOCK // 2 + 1, size // 512) or 1
+    blocks = device.split(size, len(errors) * sum([W.size for W in Ws]), most)
+
+    def fill(columns: slice) -> None:
+        logits = device.matmul(xs[0], Ws[0][:, columns], errors[:, columns])
+        for x, W in zip(xs[1:], Ws[1:], strict=True):
+            logits += device.matmul(x, W[:, columns], device.empty(logits.shape, x.dtype))
+
+    losses, totals = device.softmax_errors(errors, fill, blocks, b, targets.reshape(-1))
+
+    def backward(grad: Array) -> list[Array]:
+        # Scaling the rows of x (N, n) is much cheaper than scaling those of the errors (N, V).
+        weights = _row_weights(grad, totals, reduction)
+        scaled = [x * weights for x in xs]
+        d_b, d_Ws = device.empty((1, size), errors.dtype), [_laid_out_like(W) for W in Ws]
+
+        def one_block(columns: slice) -> list[Array]:
+            block = errors[:, columns]
+            device.matmul(weights.T, block, d_b[:, columns])
+            for x, d_W in zip(scaled, d_Ws, strict=True):
+                device.matmul(x.T, block, d_W[:, columns])
+            return [device.matmul(block, W[:, columns].T) for W in Ws]
+
+        shares = [None, d_b[0]]
+        d_xs = threads.summed(threads.each(one_block, blocks))
+        for x, d_x, d_W in zip(terms[::2], d_xs, d_Ws, strict=True):
+            d_x *= weights
+            shares += [d_x.reshape(x.shape), d_W]
+        return shares
+
+    return _reduce(losses, targets.shape, reduction), backward
+
+
+def _laid_out_like(W: Array) -> Array:
+    """A tied W is the embedding table transposed, and its gradient is wanted the same way round."""
+    empty = routines(W).empty
+    return empty(W.shape, W.dtype) if W.flags.c_contiguous else empty(W.shape[::-1], W.dtype).T
