@@ -1,0 +1,1 @@
+"""Checking derivatives. Everything here reads the recorded graph, and never changes it."""
