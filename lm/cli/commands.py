@@ -18,6 +18,7 @@ from lm.options import suggest
 # NAME_arguments(parser), and NAME_command(args), which may return an exit status.
 COMMANDS = {
     "models": ("inspecting", "List the zoo, each model with its equation and options"),
+    "train": ("training", "Train a model on a text, and save it"),
     "eval": ("scoring", "Give a model's perplexity on a text, with the conventions behind it"),
     "score": ("scoring", "Give a sentence's probability and surprisal, token by token"),
     "predict": ("writing", "List the likeliest next tokens, or fill in a blank"),
@@ -25,6 +26,8 @@ COMMANDS = {
     "info": ("inspecting", "Show a model's settings, vocabulary, parameters and training history"),
     "compare": ("combining", "Make a table of models against texts"),
     "mix": ("combining", "Interpolate models, with weights fitted on held-out text"),
+    "export": ("counted", "Write a counted model as an ARPA file"),
+    "table": ("counted", "Make a counted model from a table of counts, with a choice of smoothing"),
     "neighbours": ("inspecting", "List the words whose embeddings are nearest to a word's"),
 }
 

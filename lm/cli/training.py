@@ -1,0 +1,72 @@
+"""lm train"""
+
+from argparse import Namespace
+
+from lm.cli.arguments import add_device, add_model_options, use_device
+from lm.cli.parser import Parser
+from lm.cli.printing import note, say_fields, say_json
+from lm.core import LanguageModel
+from lm.models import MODELS
+from lm.text import CORPORA, TextOptions
+from lm.training import Interrupted, TrainOptions, train
+
+
+def train_arguments(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"{', '.join(MODELS)}, or FILE.py:CLASS")
+    parser.add_argument(
+        "text",
+        metavar="TEXT",
+        nargs="?",
+        help=f"a file, or a corpus: {', '.join(CORPORA)} (default: the built-in text)",
+    )
+    parser.add_output("where to save the model (default: a free name, such as gru.safetensors)")
+    parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+    parser.add_argument("--valid", metavar="FILE", help="validate on this, not the end of TEXT")
+    add_device(parser)
+    parser.add_json()
+    parser.add_options(TextOptions, "reading the text")
+    parser.add_options(
+        TrainOptions, "training a neural model (defaults are chosen to suit the text)"
+    )
+    add_model_options(parser)
+
+
+def train_command(args: Namespace) -> None:
+    use_device(args.device)
+    try:
+        model = train(
+            args.model,
+            args.text,
+            valid=args.valid,
+            output=True if args.output is None else args.output,
+            force=args.force,
+            resume=args.resume,
+            device=args.device,
+            **args.options,
+        )
+    except Interrupted as stop:
+        note(stop)
+        model = stop.model
+    report(model, args.json)
+
+
+def report(model: LanguageModel, as_json: bool) -> None:
+    record = model.record
+    if as_json:
+        options = record["options"] | model.options.to_dict()
+        shown = {name: value for name, value in record.items() if name not in ("given", "checksum")}
+        about = {"model": model.name, "parameters": model.parameter_count}
+        say_json(about | shown | {"options": options})
+        return
+    spent = f"{record['tokens']:,} tokens in {record['seconds']:.1f} s"
+    fields = {
+        "model": f"{model.name}, {model.parameter_count:,} parameters",
+        "trained": f"{record['steps']:,} steps, {spent}" if record["steps"] else spent,
+    }
+    if valid := record["valid"]:
+        measure = "perplexity" if model.causal else "pseudo_perplexity"
+        fields["valid"] = (
+            f"{measure.replace('_', '-')} {valid[measure]:.4g}, loss {valid['loss']:.4f} nats, "
+            f"{valid['unknown_rate']:.1%} unknown, on {valid['text']}"
+        )
+    say_fields(fields | {"saved": record["file"]})

@@ -1,0 +1,33 @@
+"""The zoo: one file for each family, and the table of them by name."""
+
+from lm.core import LanguageModel
+from lm.models.base import Batch, NeuralModel, SequenceModel, WindowModel
+from lm.models.birnn import BiRNN
+from lm.models.cnn import CNN
+from lm.models.feedforward import Bengio, FeedForward, LogBilinear
+from lm.models.loglinear import LogLinear
+from lm.models.ngram import NGram
+from lm.models.recurrent import GRU, LSTM, RNN
+from lm.models.transformer import Transformer
+
+_ZOO = (NGram, LogLinear, LogBilinear, FeedForward, Bengio, CNN, RNN, GRU, LSTM, BiRNN, Transformer)
+MODELS: dict[str, type[LanguageModel]] = {family.name: family for family in _ZOO}
+
+__all__ = [
+    "CNN",
+    "GRU",
+    "LSTM",
+    "MODELS",
+    "RNN",
+    "Batch",
+    "Bengio",
+    "BiRNN",
+    "FeedForward",
+    "LogBilinear",
+    "LogLinear",
+    "NGram",
+    "NeuralModel",
+    "SequenceModel",
+    "Transformer",
+    "WindowModel",
+]

@@ -1,0 +1,87 @@
+"""A batch of predictions, and the ways to cut one out of a text. All of it stays on the host."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lm.text import BOUNDARY, Text
+
+
+class Batch(NamedTuple):
+    """Token ids to read and to predict.
+
+    For a window model, `inputs` (rows, n - 1) predict `targets` (rows,). For the others both are
+    (rows, time), and a row's target at t is the token that follows its input at t.
+    """
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    scored: np.ndarray | None = None  # bool, like `targets`: False for padding. None: all count
+    lengths: np.ndarray | None = None  # (rows,): the inputs of each row that aren't padding
+    fresh: bool = True  # False if each row carries on from the same row of the batch before
+
+    @property
+    def size(self) -> int:
+        """How many predictions it makes."""
+        return self.targets.size if self.scored is None else int(np.count_nonzero(self.scored))
+
+    def rows(self, which: slice) -> "Batch":
+        """Some of the rows."""
+        scored = None if self.scored is None else self.scored[which]
+        lengths = None if self.lengths is None else self.lengths[which]
+        return Batch(self.inputs[which], self.targets[which], scored, lengths, self.fresh)
+
+
+def tokens_at(text: Text, positions: np.ndarray) -> np.ndarray:
+    """The ids at some positions, with a marker for all that lies before or after the text."""
+    ids = text.ids.take(positions, mode="clip")
+    ids[(positions < 0) | (positions >= len(text))] = BOUNDARY
+    return ids
+
+
+def within_line(history: np.ndarray) -> np.ndarray:
+    """Windows (rows, width) in which all that precedes a line's start marker is the marker too."""
+    earlier = np.logical_or.accumulate(history[:, ::-1] == BOUNDARY, axis=1)[:, ::-1]
+    return np.where(earlier, BOUNDARY, history)
+
+
+def windows(text: Text, positions: np.ndarray, width: int) -> Batch:
+    """Predict the tokens at `positions`, each from the `width` tokens before it."""
+    history = tokens_at(text, positions[:, None] + np.arange(-width, 0))
+    return Batch(within_line(history) if text.unit == "line" else history, text.ids[positions])
+
+
+def pieces(text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
+    """Row i predicts the tokens from starts[i] up to stops[i]. Short rows are padded at the end."""
+    lengths = stops - starts
+    ids = tokens_at(text, starts[:, None] + np.arange(-1, lengths.max()))
+    scored = np.arange(lengths.max()) < lengths[:, None]
+    return Batch(ids[:, :-1], ids[:, 1:], None if scored.all() else scored, lengths)
+
+
+def units(text: Text) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of what is read from one start marker: each line, or the stream."""
+    inner = text.ids[:-1] if text.unit == "line" else text.ids[:0]
+    breaks = np.flatnonzero(inner == BOUNDARY) + 1
+    return np.append(0, breaks), np.append(breaks, len(text))
+
+
+def cut_up(starts: np.ndarray, stops: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cut each range into pieces of `longest` tokens, and one of what is left."""
+    counts = -((starts - stops) // longest)
+    place = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    cuts = np.repeat(starts, counts) + place * longest
+    return cuts, np.minimum(cuts + longest, np.repeat(stops, counts))
+
+
+def by_length(lengths: np.ndarray, positions: int, fewest: int = 1) -> Iterator[np.ndarray]:
+    """Indices of rows in groups of like length, longest first, so that padding wastes little.
+
+    Once padded, a group fills at most `positions`, unless it takes more to have `fewest` rows.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        rows = max(positions // int(lengths[order[0]]), fewest)
+        yield order[:rows]
+        order = order[rows:]

@@ -1,0 +1,106 @@
+"""Models that read a sequence from left to right, and carry a state from one piece to the next.
+
+Training, scoring and sampling all call the one `forward`, on pieces of different lengths, so a
+model sees the same history in all three.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+import minigrad as mg
+from lm.models.base.batch import Batch, by_length, cut_up, pieces, units
+from lm.models.base.logits import Logits, log_distribution, pick
+from lm.models.base.neural import NeuralModel, State, map_state
+from lm.text import BOUNDARY, Text
+
+SIDE_BY_SIDE = 32  # the fewest lines that are scored together, however long they are
+ESTIMATE_PIECE = 1024  # tokens: validation reads a stream as pieces this long, side by side
+
+
+class SequenceModel(NeuralModel):
+    """p(x_{t+1} | x_1 … x_t) = softmax(forward(x, state) at t)."""
+
+    longest_piece: ClassVar[int] = 2048  # how many tokens of a row to score in one call
+
+    def forward(self, ids: np.ndarray, state: State = None) -> tuple[Logits, State]:
+        """Read ids (batch, time): logits (batch, time, V), and the state after the last token.
+
+        Reading a text in pieces, each with the state from the one before, must give the same
+        logits as reading it at once. The state must not grow without limit.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a forward(ids, state) method")
+
+    def drop(self, x: mg.Tensor, p: float | None = None) -> mg.Tensor:
+        """With `locked_dropout`, a row loses the same units at every time."""
+        p = self.options.dropout if p is None else p
+        if self.training and p and getattr(self.options, "locked_dropout", False):
+            return mg.dropout(x, p, shared_axis=1)
+        return super().drop(x, p)
+
+    def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
+        logits, state = self(batch.inputs, state)
+        return logits if batch.scored is None else pick(logits, batch.scored), state
+
+    def whole(self, text: Text) -> Batch:
+        return pieces(text, *units(text))
+
+    def log_probs(self, text: Text) -> np.ndarray:
+        return self._score(text, *units(text))
+
+    def estimate(self, text: Text) -> float:
+        return -float(self._score(text, *cut_up(*units(text), ESTIMATE_PIECE)).mean())
+
+    def _score(self, text: Text, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """The log-probability of each token, reading each of the ranges afresh."""
+        result = np.empty(len(text))
+        if len(text):
+            with self.scoring():
+                for rows in by_length(stops - starts, self.positions_at_once(), SIDE_BY_SIDE):
+                    self._score_rows(text, starts[rows], stops[rows], result)
+        return result
+
+    def _score_rows(
+        self, text: Text, starts: np.ndarray, stops: np.ndarray, result: np.ndarray
+    ) -> None:
+        """Read rows side by side, a piece at a time. A row leaves when it comes to its end."""
+        state = None
+        while len(starts):
+            time = min(max(self.positions_at_once() // len(starts), 1), self.longest_piece)
+            ends = np.minimum(starts + time, stops)
+            losses, state = self.batch_loss(pieces(text, starts, ends), state, "none")
+            positions = starts[:, None] + np.arange(time)
+            result[positions[positions < ends[:, None]]] = -losses.numpy().ravel()
+            going = np.flatnonzero(ends < stops)
+            if 0 < len(going) < len(starts):
+                state = _rows_of(state, going)
+            starts, stops = ends[going], stops[going]
+
+    # Token by token. The rows share one State, in a list of one. If only some of them start a
+    # new line, their histories differ in length, and from then on the list has a State for each.
+
+    def start(self) -> list[State]:
+        return [None]
+
+    def advance(self, state: list[State], ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
+        if self.unit == "line" and BOUNDARY in ids.tolist():
+            state = self._restart(state, ids == BOUNDARY)
+        if len(state) > 1:
+            rows = [self.advance([own], ids[i : i + 1]) for i, own in enumerate(state)]
+            return np.concatenate([row for row, _ in rows]), [own for _, (own,) in rows]
+        with self.scoring():
+            logits, after = self(ids[:, None], state[0])
+            return log_distribution(logits)[:, 0], [after]
+
+    def select(self, state: list[State], rows: np.ndarray) -> list[State]:
+        return [_rows_of(state[0], rows)] if len(state) == 1 else [state[row] for row in rows]
+
+    def _restart(self, state: list[State], fresh: np.ndarray) -> list[State]:
+        if fresh.all():
+            return self.start()
+        rows = np.arange(len(fresh))[:, None]
+        return [None if fresh[row] else self.select(state, row)[0] for row in rows]
+
+
+def _rows_of(state: State, rows: np.ndarray) -> State:
+    return map_state(lambda part: part[rows], state)

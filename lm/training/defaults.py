@@ -1,0 +1,138 @@
+"""The settings that `lm.train` uses where the user gives none, chosen from the text.
+
+The aim is a good model within a few minutes on two cores. A larger text gets a wider model; a
+text that there is time to read many times gets more dropout.
+"""
+
+from typing import Any
+
+from lm.models import MODELS, NeuralModel, WindowModel
+from lm.text import Text, Vocabulary
+from lm.training.options import TrainOptions
+
+Settings = dict[str, Any]
+
+MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within it
+EPOCHS = 30
+FEWEST_STEPS = 400
+PATIENCE = 8
+SPEED = 3e10  # about how many weights two cores apply to tokens in a second of training
+
+# The learning rate and weight decay of each optimizer but AdamW, whose rate is in `training`.
+OTHER_OPTIMIZERS = {
+    "adam": {"weight_decay": 0.0},
+    "sgd": {"lr": 0.3, "weight_decay": 0.0, "clip": 1.0},
+    "adadelta": {"lr": 1.0, "weight_decay": 0.0},
+}
+
+
+def shape_for_words(name: str, size: int) -> Settings:
+    """A family's options for a text of `size` words."""
+    d = 64 if size < 20_000 else 128 if size < 300_000 else 192
+    recurrent: Settings = {"dim": d, "hidden": d, "layers": 1, "tie": True}
+    others: dict[str, Settings] = {
+        "loglinear": {"order": 3, "features": ("previous", "earlier", "suffixes", "shape")},
+        "logbilinear": {"order": 5, "dim": d // 2, "tie": True},
+        "feedforward": {"order": 5, "dim": d // 2, "hidden": d, "tie": True},
+        "bengio": {"order": 5, "dim": d // 4, "hidden": d // 2},
+        "cnn": recurrent | {"layers": 2, "residual": True, "span": 16},
+        "transformer": {"dim": d, "layers": 2, "tie": True, "span": 32},
+        "birnn": recurrent | {"span": 8},
+    }
+    return others.get(name, recurrent)
+
+
+def shape_for_letters(name: str, size: int) -> Settings:
+    """The same for characters or bytes. Their embeddings are few, and all well trained."""
+    d = 64 if size < 20_000 else 128
+    embeddings: Settings = {"init_scale": 1.0, "input_dropout": 0.0}
+    recurrent = embeddings | {"dim": 64, "hidden": d, "layers": 2}
+    others: dict[str, Settings] = {
+        "loglinear": {"order": 6},
+        "logbilinear": embeddings | {"order": 8, "dim": 32},
+        "feedforward": embeddings | {"order": 10, "dim": 24, "hidden": 4 * d},
+        "bengio": embeddings | {"order": 10, "dim": 24, "hidden": 4 * d},
+        "cnn": recurrent | {"layers": 4, "residual": True, "span": 16},
+        "transformer": embeddings | {"dim": 32 + d // 2, "layers": 3, "span": 48},
+        "birnn": recurrent | {"layers": 1, "span": 12},
+    }
+    return others.get(name, recurrent)
+
+
+def training(name: str, window: bool, words: bool, size: int) -> Settings:
+    """The batch and AdamW's settings. A small text gets small batches, and so enough steps."""
+    predictions = min(max(size // 100, 64), 700 if words else 2500)
+    if window:
+        settings = {"batch": min(predictions, 512), "lr": 0.003, "weight_decay": 0.1, "clip": 0.0}
+        return settings | ({"lr": 0.02, "weight_decay": 0.01} if name == "loglinear" else {})
+    length = 16 if size < 20_000 else 35 if words else 50
+    gated = name in ("gru", "lstm", "birnn")
+    lr = (0.005 if words else 0.01) if gated else 0.003
+    rows = {"batch": predictions // length, "length": length}
+    return rows | {"lr": lr, "weight_decay": 0.1, "clip": 1.0}
+
+
+def dropout(words: bool, window: bool, size: int, passes: float) -> float:
+    """None for one pass, in which nothing can be memorised; the most from about ten."""
+    most = (
+        (0.3 if window else 0.5)
+        if words
+        else 0.3
+        if size < 100_000
+        else 0.15 * 3e5 / max(size, 3e5)
+    )
+    return round(most * min(max(passes - 1, 0) / 10, 1), 2)
+
+
+def holdout(size: int) -> float:
+    """A tenth of a small text, and less of a larger one, up to 100,000 tokens."""
+    return min(0.1, max(0.05, 10_000 / size), 100_000 / size)
+
+
+def choose(
+    family: type[NeuralModel],
+    vocabulary: Vocabulary,
+    text: Text,
+    given: Settings,
+    options: Any,
+    train: TrainOptions,
+) -> Settings:
+    """All the settings: those `given`, which `options` and `train` hold too, and the defaults."""
+    size, words, window = len(text), vocabulary.kind == "word", issubclass(family, WindowModel)
+    parent = next((cls for cls in family.__mro__ if cls in MODELS.values()), None)
+    name = getattr(parent, "name", "")
+    chosen = training(name, window, words, size) | OTHER_OPTIMIZERS.get(train.optimizer, {})
+    # A model with options of its own has its own defaults.
+    ours = family.Options is getattr(parent, "Options", None)
+    if ours:
+        shape = (shape_for_words if words else shape_for_letters)(name, size)
+        chosen |= _without_conflicts(shape, given, options, text)
+
+    step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
+    width = getattr(options, "dim", 200) if "dim" in given else chosen.get("dim", 200)
+    per_minute = 60 * SPEED / (width * len(vocabulary) + 10 * max(width, 128) ** 2)  # tokens
+    if not (train.steps or train.epochs or train.minutes):
+        steps = max(EPOCHS * size // step, FEWEST_STEPS)
+        in_time = steps * step < MINUTES * per_minute
+        chosen |= ({"steps": steps} if in_time else {"minutes": MINUTES}) | {"patience": PATIENCE}
+        train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))
+    limits = [(train.steps, step), (train.epochs, size), (train.minutes, per_minute)]
+    passes = min(limit * tokens for limit, tokens in limits if limit) / size
+    if ours and hasattr(options, "dropout"):
+        chosen["dropout"] = dropout(words, window, size, passes)
+    return chosen | given
+
+
+def _without_conflicts(shape: Settings, given: Settings, options: Any, text: Text) -> Settings:
+    """Drop or change the defaults that would go against what the user asked for."""
+    if getattr(options, "layers", 1) > 1 and hasattr(options, "each"):
+        shape.pop("layers", None)  # the values of --hidden or --width say how many there are
+    if getattr(options, "bare", False):
+        shape.pop("tie", None)
+    if given.get("pool") in ("max", "mean"):  # plain pooling is over the whole history
+        shape |= {"span": 512 if text.unit == "line" else 64, "residual": False}
+    if "dropout" in given:
+        shape.pop("input_dropout", None)
+    if "function" in given:
+        shape.pop("features", None)
+    return shape

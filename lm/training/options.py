@@ -1,0 +1,48 @@
+"""How a neural model is trained. `lm.train` fills what is None from lm/training/defaults.py."""
+
+from dataclasses import dataclass
+
+from lm.options import BaseOptions, option
+
+OPTIMIZERS = ("adamw", "adam", "sgd", "adadelta")
+
+
+@dataclass(frozen=True)
+class TrainOptions(BaseOptions):
+    """Of several budgets (steps, epochs, minutes), the first to run out ends the run."""
+
+    steps: int | None = option(None, "train for this many steps", minimum=1)
+    epochs: float | None = option(None, "train for this many passes over the text", above=0)
+    minutes: float | None = option(None, "train for this long", above=0)
+    batch: int | None = option(None, "rows in a step", minimum=1)
+    length: int | None = option(
+        None, "tokens in a row, unless the model has a fixed window", minimum=1
+    )
+    optimizer: str = option("adamw", "the update rule", choices=OPTIMIZERS)
+    lr: float | None = option(None, "the highest learning rate, reached after warm-up", above=0)
+    warmup: float = option(
+        0.02, "share of the budget in which the rate rises; it then falls to 0", minimum=0, below=1
+    )
+    weight_decay: float | None = option(None, "for all parameters but vectors", minimum=0)
+    beta1: float = option(
+        0.9, "Adam's decay of the mean gradient; SGD's momentum", minimum=0, below=1
+    )
+    beta2: float = option(0.99, "Adam's decay of the mean squared gradient", minimum=0, below=1)
+    clip: float | None = option(None, "the largest norm of the gradient; 0 for no limit", minimum=0)
+    holdout: float | None = option(
+        None,
+        "with no --valid, the share of the text, at its end, to validate on (default: up to 0.1)",
+        minimum=0,
+        below=1,
+    )
+    patience: int | None = option(
+        None, "stop after this many validations in a row that are no better", minimum=1
+    )
+    seed: int = option(0, "the same seed gives the same model", minimum=0)
+
+
+@dataclass(frozen=True)
+class CountOptions(BaseOptions):
+    """Counting draws nothing, so any seed gives the same model."""
+
+    seed: int = 0

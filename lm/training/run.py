@@ -1,0 +1,269 @@
+"""The training loop: steps, and now and then a look at the loss, a validation or a save."""
+
+import logging
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lm.core import ModelFile
+from lm.core.files import Arrays
+from lm.errors import UserError
+from lm.models import NeuralModel
+from lm.text import Text
+from lm.training.batches import Batches
+from lm.training.budget import Budget
+from lm.training.options import TrainOptions
+from lm.training.progress import Progress
+from lm.training.signals import StopRequests
+from lm.training.trainer import Trainer
+
+LOOK_EVERY = 20  # steps between readings of the loss, each of which waits for a GPU
+BAD_LOOKS = 5  # readings in a row far above chance, after which a run has diverged
+VALIDATIONS = 25  # about how many a long run has
+VALID_TOKENS = 30_000  # the most that a validation in mid-run reads
+DRAW_EVERY = 0.25  # seconds
+SAVE_EVERY = 60  # seconds, at most, unless saving is slow
+
+log = logging.getLogger("lm")
+
+
+class Diverged(UserError):
+    """The loss blew up. `model` has the best weights from before it did."""
+
+    model: NeuralModel
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the run, after saving it. `model` has the best weights so far."""
+
+    model: NeuralModel
+
+
+class Run:
+    """All that changes in the course of training a model, apart from what its Trainer holds."""
+
+    # What a checkpoint keeps of these attributes, besides the budget and the place in the text.
+    SAVED = ("best_loss", "stale", "bad_looks", "losses", "loss", "validate_at")
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        text: Text,
+        valid: Text | None,
+        options: TrainOptions,
+        path: Path | None = None,
+        progress: bool = True,
+    ) -> None:
+        self.trainer, self.model, self.options, self.path = trainer, trainer.model, options, path
+        self.text, self.valid = text, valid
+        self.sample = None if valid is None else Text(valid.ids[:VALID_TOKENS], valid.unit)
+        self.batches = Batches.of(
+            self.model, text, options.batch or 1, options.length or 1, options.seed
+        )
+        self.budget = Budget(options, len(text))
+        self.progress = Progress(self.model.name, progress and trainer.leads)
+        self.best: Arrays = self.model.arrays()
+        self.best_loss: float | None = None  # None until the first validation
+        self.stale = self.bad_looks = 0  # validations with no gain; readings far above chance
+        self.losses: list[float] = []  # the readings since the last validation
+        self.loss = 0.0  # their moving average, for the bar
+        self.validate_at = self._gap()  # in tokens
+        self.save_at = 0.0  # in seconds
+
+    def complete(self) -> NeuralModel:
+        """Train until the budget is spent. The model is left with its best weights, and saved."""
+        # A run that diverges overflows on its way, and is reported once, by `_diverged`.
+        with StopRequests() as stop, np.errstate(all="ignore"):
+            try:
+                with self.progress:
+                    if not self._loop(stop):
+                        raise self._interrupted()
+                    self._check_last_step()
+            finally:
+                self.model.eval()
+            self._finish("finished")
+        return self.model
+
+    def _loop(self, stop: StopRequests) -> bool:
+        """Take steps, and say whether the run came to its end. A step may be only 0.1 ms."""
+        trainer, budget, peak = self.trainer, self.budget, self.options.lr or 0.0
+        started, draw_at = time.perf_counter() - budget.seconds, 0.0
+        batches, spent = iter(self.batches), budget.spent()
+        while spent < 1 and self.stale != self.options.patience:
+            batch = next(batches)
+            budget.steps += 1
+            budget.tokens += batch.size
+            trainer.optimizer.lr = peak * budget.rate(spent, budget.spent())
+            loss = trainer.step(batch)
+            budget.seconds, stopping = trainer.agree(
+                (time.perf_counter() - started, stop.requested)
+            )
+            spent = budget.spent()
+            if budget.steps % LOOK_EVERY == 1:
+                self._look(loss.item())
+            if spent >= 1:
+                self.losses.append(loss.item())
+                break
+            if budget.tokens >= self.validate_at and self.losses:
+                self._validate()
+            if stopping:
+                return False
+            if budget.seconds >= draw_at:
+                draw_at = budget.seconds + DRAW_EVERY
+                self.progress.show(spent, budget.steps, self.loss)
+                if budget.seconds >= self.save_at:
+                    self._save_on_the_way()
+        return True
+
+    # Watching the loss
+
+    def _far_above_chance(self, loss: float) -> bool:
+        return not loss < 1.5 * math.log(self.model.V) + 1
+
+    def _look(self, loss: float) -> None:
+        self.bad_looks = self.bad_looks + 1 if self._far_above_chance(loss) else 0
+        if not math.isfinite(loss) or self.bad_looks >= BAD_LOOKS:
+            raise self._diverged(loss)
+        self.losses.append(loss)
+        self.loss += (loss - self.loss) / min(self.budget.steps // LOOK_EVERY + 1, 4)
+
+    def _spot_check(self) -> float:
+        """The loss of the latest weights on a little of the training text."""
+        return self.model.estimate(Text(self.text.ids[:500], self.text.unit))
+
+    def _check_last_step(self) -> None:
+        """A short run may end before the readings show that it has diverged."""
+        loss = self._spot_check()
+        if self._far_above_chance(loss):
+            raise self._diverged(loss)
+        if self.losses:
+            self._validate()
+        self._keep_if_unranked()
+
+    def _validate(self) -> None:
+        """Add to the history, and keep the weights if they are the best yet."""
+        budget = self.budget
+        loss = None if self.sample is None else self.model.estimate(self.sample)
+        if loss is not None and not math.isfinite(loss):
+            raise self._diverged(loss)
+        if loss is None:
+            self._keep_if_unranked()
+        elif self.best_loss is not None and loss >= self.best_loss:
+            self.stale += 1
+        elif not (self.bad_looks and self._far_above_chance(loss)):
+            self.best, self.best_loss, self.stale = self.model.arrays(), loss, 0
+        entry = {
+            "step": budget.steps,
+            "tokens": budget.tokens,
+            "seconds": budget.seconds,
+            "lr": self.trainer.optimizer.lr,
+            "train_loss": float(np.mean(self.losses)),
+            "valid_loss": loss,
+        }
+        self.model.history.append(entry)
+        self.progress.validated(budget.spent(), entry)
+        self.losses, self.validate_at = [], budget.tokens + self._gap()
+
+    def _keep_if_unranked(self) -> None:
+        """With no validation to go by, the latest weights are the best, unless they are wild."""
+        if self.best_loss is None and not self._far_above_chance(self._spot_check()):
+            self.best = self.model.arrays()
+
+    def _gap(self) -> float:
+        """Tokens until the next validation: few at first, as a small text soon overfits.
+
+        It is counted in tokens rather than seconds, so that the best weights don't depend on the
+        clock. Scoring costs a third of training, so validating takes a twentieth of the time.
+        """
+        tokens, spent = self.budget.tokens, self.budget.spent()
+        wanted = min(tokens / 4, tokens / spent / VALIDATIONS) if spent else 0
+        least = LOOK_EVERY * self.batches.rows * self.batches.length
+        return max(wanted, least, 7 * len(self.sample or ()))
+
+    # The three ends of a run
+
+    def _finish(self, ending: str) -> None:
+        self.model.load_weights(self.best)
+        self._note(ending)
+        if self.valid is not None and ending == "finished":
+            self.model.record["valid"] = self.model.evaluate(self.valid).to_dict()
+        if self.path and self.trainer.leads:
+            self._write(self.model.to_file())
+
+    def _diverged(self, loss: float) -> Diverged:
+        self._finish("diverged")
+        kept = f" Its best weights are in {self.path}." if self.path else ""
+        error = Diverged(
+            f"training diverged by step {self.budget.steps:,}: the loss is {loss:.4g}, where a "
+            f"guess has {math.log(self.model.V):.2f}. Try a lower --lr than {self.options.lr:g}."
+            + kept
+        )
+        error.model = self.model
+        return error
+
+    def _interrupted(self) -> Interrupted:
+        self._save()
+        self.model.load_weights(self.best)
+        saved = f", and saved in {self.path}; add --resume to go on" if self.path else ""
+        error = Interrupted(f"training stopped at step {self.budget.steps:,}{saved}")
+        error.model = self.model
+        return error
+
+    # Checkpoints
+
+    def _note(self, status: str) -> None:
+        budget = self.budget
+        spent = {"steps": budget.steps, "tokens": budget.tokens, "seconds": budget.seconds}
+        self.model.record |= spent | {"status": status, "valid": None}
+
+    def _save_on_the_way(self) -> None:
+        """Soon at first, then less often; and never for more than a small share of the time."""
+        started = time.perf_counter()
+        try:
+            self._save()
+        except UserError as error:
+            log.warning("%s. Training goes on, and will try again.", error)
+        took = self.trainer.agree(time.perf_counter() - started)
+        wait = min(max(self.budget.seconds / 2, 2), SAVE_EVERY)
+        self.save_at = self.budget.seconds + max(wait, 30 * took)
+
+    def _save(self) -> None:
+        """Write a model file like any other, which also holds all that it takes to go on."""
+        self._note("unfinished")
+        self._keep_if_unranked()
+        if self.path is None:
+            return
+        trainer, arrays = self.trainer.snapshot()
+        if not self.trainer.leads:
+            return
+        file = self.model.to_file()
+        file.arrays = self.best
+        file.resume = {name: getattr(self, name) for name in self.SAVED}
+        file.resume |= {"trainer": trainer, "place": self.batches.place}
+        file.resume_arrays = arrays
+        self._write(file)
+
+    def _write(self, file: ModelFile) -> None:
+        assert self.path
+        try:
+            file.write(self.path)
+        except OSError as error:
+            kept = "; it still holds the last save" if self.path.exists() else ""
+            raise UserError(f"cannot write {self.path}: {error.strerror or error}{kept}") from error
+
+    def resume(self, file: ModelFile) -> None:
+        """Go on from where a checkpoint was saved."""
+        saved: Any = file.resume
+        for name in self.SAVED:
+            setattr(self, name, saved[name])
+        budget, record = self.budget, file.record
+        budget.steps, budget.tokens, budget.seconds = (
+            record[name] for name in ("steps", "tokens", "seconds")
+        )
+        self.best, self.model.history = file.arrays, file.history
+        self.batches.place = tuple(saved["place"])
+        self.save_at = budget.seconds + 2
+        self.trainer.restore(saved["trainer"], file.resume_arrays)

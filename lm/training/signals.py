@@ -1,0 +1,33 @@
+"""Turning Ctrl-C and SIGTERM into a request that is honoured between two steps."""
+
+import signal
+import threading
+import time
+from typing import Any, Self
+
+
+class StopRequests:
+    """A signal sets `requested`, so that no step is left half done. A second Ctrl-C insists."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self._first = 0.0
+        self._handlers: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._handlers[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _handle(self, number: int, frame: object) -> None:
+        now = time.monotonic()
+        # `timeout`, `make` and `mpiexec` pass a Ctrl-C on, so one key press may arrive twice.
+        if self.requested and number == signal.SIGINT and now - self._first > 1:
+            raise KeyboardInterrupt
+        if not self.requested:
+            self.requested, self._first = True, now

@@ -1,0 +1,87 @@
+"""One step of gradient descent."""
+
+from typing import Any, TypeVar
+
+import minigrad as mg
+from lm.core.files import Arrays
+from lm.errors import UserError
+from lm.models import Batch, NeuralModel
+from lm.models.base import State, map_state
+from lm.training.options import TrainOptions
+
+T = TypeVar("T")
+
+
+class Trainer:
+    """A model with its optimizer, and the state that it carries from one batch to the next.
+
+    It puts the model in training mode. To train on several processes, a subclass overrides
+    `gradients`, `agree` and `leads`.
+    """
+
+    leads = True  # whether this process reports and saves
+
+    def __init__(self, model: NeuralModel, options: TrainOptions | None = None) -> None:
+        options = options or TrainOptions()
+        self.model = model.train()
+        self.optimizer = make_optimizer(model, options)
+        self.clip = options.clip or None
+        self.state: State = None
+
+    def step(self, batch: Batch) -> mg.Tensor:
+        """Update the weights, and return the loss before it. Nothing here waits for a GPU."""
+        loss = self.gradients(batch)
+        self.optimizer.step(self.clip)
+        return loss
+
+    def gradients(self, batch: Batch) -> mg.Tensor:
+        """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
+        self.optimizer.zero_grad()
+        loss, state = self.model.batch_loss(batch, None if batch.fresh else self.state)
+        if state is not None:  # its values go on to the next batch, but gradients stop here
+            self.state = map_state(mg.Tensor.detach, state)
+        loss.backward()
+        return loss
+
+    def agree(self, value: T) -> T:
+        """The leading process's value of something that may differ between processes."""
+        return value
+
+    def snapshot(self) -> tuple[dict[str, Any], Arrays]:
+        """All that the next step depends on, as JSON and arrays."""
+        arrays = {f"weights/{name}": array for name, array in self.model.state_dict().items()}
+        arrays |= {f"optimizer/{name}": a for name, a in self.optimizer.state_dict().items()}
+
+        def put_aside(part: mg.Tensor) -> str:
+            name = f"state/{len(arrays)}"
+            arrays[name] = part.numpy()
+            return name
+
+        return {"state": map_state(put_aside, self.state), "random": mg.get_rng_state()}, arrays
+
+    def restore(self, saved: dict[str, Any], arrays: Arrays) -> None:
+        def under(prefix: str) -> Arrays:
+            return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+
+        self.model.load_state_dict(under("weights/"))
+        self.optimizer.load_state_dict(under("optimizer/"))
+        device = self.model.parameters()[0].device
+        self.state = map_state(lambda name: mg.tensor(arrays[name], device=device), saved["state"])
+        mg.set_rng_state(saved["random"])
+
+
+def make_optimizer(model: NeuralModel, options: TrainOptions) -> Any:
+    parameters = model.parameters()
+    if not parameters:
+        raise UserError(f"{model.name} has no parameters to train; make them in build()")
+    # Decay would pull the output's bias away from the unigram, and a norm's gain towards 0.
+    vectors = [p for name, p in model.named_parameters() if p.ndim < 2 or name.endswith(".b")]
+    settings: dict[str, Any] = {"weight_decay": options.weight_decay or 0.0, "no_decay": vectors}
+    if options.lr is not None:
+        settings["lr"] = options.lr
+    if options.optimizer == "sgd":
+        return mg.optim.SGD(parameters, momentum=options.beta1, **settings)
+    if options.optimizer == "adadelta":
+        return mg.optim.Adadelta(parameters, **settings)
+    adam = mg.optim.AdamW if options.optimizer == "adamw" else mg.optim.Adam
+    return adam(parameters, betas=(options.beta1, options.beta2), **settings)

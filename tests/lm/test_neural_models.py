@@ -1,0 +1,286 @@
+"""Each family against its equation, and the cases that are particular to one."""
+
+import numpy as np
+import pytest
+
+import lm
+import minigrad as mg
+from lm.errors import UserError
+from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
+from lm.models.base import ACTIVATIONS
+from lm.models.features import word_shape
+from lm.text import BOUNDARY, Text, Vocabulary
+
+VOCABULARY = Vocabulary(["a", "b", "c", "d", "e"])
+NEURAL = [name for name in MODELS if name != "ngram"]
+RNG = np.random.default_rng(0)
+IDS = RNG.integers(2, 7, 40).astype(np.int32)
+
+
+def build(name, unit="stream", vocabulary=VOCABULARY, **options):
+    """A float64 model in which no weight is zero."""
+    family, rng = MODELS[name], np.random.default_rng(1)
+    model = family(vocabulary, unit, family.Options(**options)).astype(np.float64)
+    model.load_state_dict({k: rng.normal(0, 0.5, s) for k, s in model.blocks().items()})
+    return model
+
+
+def small(name, unit, **options):
+    sizes = {} if name == "loglinear" else {"dim": 4}
+    sizes |= {"hidden": 5} if hasattr(MODELS[name].Options, "hidden") else {}
+    return build(name, unit, **sizes | options)
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
+@pytest.mark.parametrize(
+    ("d", "H", "count"),
+    [(30, 50, 4_165_550), (30, 100, 5_073_100), (60, 50, 7_413_050), (60, 100, 8_328_100)],
+)
+def test_bengios_parameter_counts(d, H, count):
+    family = MODELS["bengio"]
+    vocabulary = Vocabulary(map(str, range(17_998)))
+    model = family(vocabulary, "line", family.Options(order=6, dim=d, hidden=H))
+    assert model.parameter_count == model.size() == count
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_the_size_is_known_before_building(name):
+    model = MODELS[name](Vocabulary(map(str, range(100))))
+    assert model.size() == pytest.approx(model.parameter_count, rel=0.01)
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_bengio_is_its_equation(direct):
+    model = build("bengio", order=3, dim=2, hidden=3, direct=direct)
+    p = model.state_dict()
+    m = [p["M"][VOCABULARY.id_of(word)] for word in "ca"]
+    T = p["layers.0.T"].reshape(2, 2, 3)
+    logits = p["b"] + np.tanh(p["layers.0.u"] + m[0] @ T[0] + m[1] @ T[1]) @ p["W"]
+    if direct:
+        logits += m[0] @ p["A"][:2] + m[1] @ p["A"][2:]
+    np.testing.assert_allclose(model.distribution("e c a"), softmax(logits))
+
+
+def test_a_tied_logbilinear_model_scores_a_predicted_embedding():
+    model = build("logbilinear", order=3, dim=2, tie=True)
+    p = model.state_dict()
+    predicted = p["M"][[BOUNDARY, 2]].ravel() @ p["A"]
+    np.testing.assert_allclose(model.distribution("a"), softmax(p["b"] + p["M"] @ predicted))
+
+
+@pytest.mark.parametrize("pool", ["max", "mean"])
+@pytest.mark.parametrize("span", [3, 64])
+def test_the_cnn_equals_convolving_and_pooling_each_prefix(pool, span):
+    model = build("cnn", dim=2, hidden=4, width=3, activation="tanh", pool=pool, span=span)
+    p = model.state_dict()
+    scores = model.log_probs(Text(IDS, "stream"))
+    for t in range(len(IDS)):
+        X = np.vstack([np.zeros((2, 2)), p["M"][[BOUNDARY, *IDS[:t]]]])
+        sums = [np.einsum("ji,jik->k", X[m : m + 3], p["layers.0.C"]) for m in range(t + 1)]
+        z = getattr(np, pool)(np.tanh(p["layers.0.u"] + sums)[-span:], axis=0)
+        assert np.exp(scores[t]) == pytest.approx(softmax(p["b"] + z @ p["W_o"])[IDS[t]])
+
+
+def test_a_bare_cnn_has_no_output_layer_and_a_floor_on_its_perplexity():
+    model = lm.train(
+        "cnn", ["a b c"] * 50, pool="max", span=1, bare=True, activation="tanh", layers=1, lr=0.05
+    )
+    assert set(model.blocks()) == {"M", "layers.0.C", "layers.0.u"}
+    assert model.evaluate(["a b c"]).perplexity == pytest.approx(1 + 4 / np.e**2, rel=0.02)
+
+
+def test_the_rnn_is_its_equation():
+    model = build("rnn", dim=2, hidden=3, bias=False)
+    M, W, U, W_o = model.state_dict().values()
+    h = np.zeros(3)
+    for token in [BOUNDARY, 2, 4]:
+        h = np.tanh(M[token] @ W + h @ U)
+    np.testing.assert_allclose(model.distribution("a c"), softmax(h @ W_o))
+
+
+def test_the_worked_step_of_a_gru():
+    model = build("gru", dim=2, hidden=2, bias=False)
+    M, W, U, _ = model.parameters()
+    with mg.no_grad():
+        M[2], W[...], U[...] = np.array([1.0, -1]), np.eye(2), np.array([[1.0, 2], [3, 4]]).T
+        _, [[(h,)]] = model(np.array([[2]]), [[(mg.tensor(np.array([[0.5, -0.5]])),)]])
+    np.testing.assert_allclose(h.numpy(), [[0.536694, -0.743082]], atol=1e-6)
+
+
+def test_a_sentences_loss_follows_the_chain_rule():
+    model = build("rnn", "line", Vocabulary(["I", "love", "food"]), dim=2, hidden=3)
+    factors = [("I", ""), ("love", "I"), ("food", "I love"), ("</s>", "I love food")]
+    logs = [np.log(model.prob(word, context)) for word, context in factors]
+    assert model.loss("I love food").item() == pytest.approx(-np.mean(logs))
+
+
+def test_a_transformers_layer_sees_exactly_its_span():
+    model = build("transformer", dim=4, layers=1, span=3)
+    same = model.distribution("a b c d")
+    np.testing.assert_allclose(model.distribution("e e e b c d"), same)
+    assert not np.allclose(model.distribution("a e c d"), same)
+
+
+def test_the_birnn_uses_both_sides_of_a_blank():
+    model = build("birnn", "line", dim=3, hidden=3, layers=2)
+    p = model.distribution("a ___ b c")
+    assert not np.allclose(p, model.distribution("d ___ b c"))
+    assert not np.allclose(p, model.distribution("a ___ b d"))
+    assert model.score("a e b c").tokens[1].probability == pytest.approx(p[VOCABULARY.id_of("e")])
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_lines_score_the_same_alone_and_together_in_any_batch(name, monkeypatch):
+    model, lines = small(name, "line"), ["a", "b c", "e d c b a"]
+    alone = np.concatenate([[token.log_prob for token in model.score(x).tokens] for x in lines])
+    assert len(alone) == model.evaluate(lines).tokens == 11
+    for positions in (1, 4, 1000):
+        monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self, n=positions: n)
+        text = Text.from_string(lines, VOCABULARY, "line")
+        np.testing.assert_allclose(model.log_probs(text), alone)
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_a_stream_scores_the_same_in_pieces_of_any_length(name, monkeypatch):
+    span = {"span": 5} if hasattr(MODELS[name].Options, "span") else {}
+    model, text = small(name, "stream", **span), Text(IDS[:37], "stream")
+    whole = model.loss(text).item()
+    for positions in (1, 3, 16):
+        monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self, n=positions: n)
+        assert -model.log_probs(text).mean() == pytest.approx(whole)
+
+
+@pytest.mark.parametrize("name", ["cnn", "lstm", "transformer"])
+def test_the_state_stops_growing(name):
+    model = small(name, "stream", **({} if name == "lstm" else {"span": 4}))
+    state, sizes = model.start(), []
+    for token in IDS[:20]:
+        _, state = model.advance(state, np.array([token]))
+        sizes.append(lm.models.base.map_state(lambda part: part.shape, state))
+    assert sizes[-1] == sizes[5]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("name", ["feedforward", "cnn"])
+def test_any_activation_will_do(name, activation):
+    model = small(name, "line", activation=activation)
+    model.loss("a b").backward()
+    assert np.abs(model.W_o.grad.numpy()).max() > 0
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_no_bias_leaves_none(name):
+    model = small(name, "line", bias=False)
+    assert not [path for path in model.blocks() if path.split(".")[-1] in ("b", "u")]
+    assert model.evaluate(["a b"]).tokens == 3
+
+
+@pytest.mark.parametrize("name", NEURAL[1:])
+def test_dropout_is_for_training_alone(name):
+    model = small(name, "line", dropout=0.5)
+    before = model.evaluate(["a b c"]).loss
+    model.train()
+    assert model.loss("a b c").item() != pytest.approx(before)
+    assert model.evaluate(["a b c"]).loss == before
+    assert model.training
+
+
+def test_tying_projects_only_where_the_sizes_differ():
+    assert "W_o" not in build("gru", dim=4, hidden=4, tie=True).blocks()
+    assert build("gru", dim=4, hidden=6, tie=True).blocks()["W_o"] == (6, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("cnn", {"hidden": (4, 4), "layers": 3}, "--hidden has 2 values for 3 layers"),
+        ("cnn", {"bare": True}, "--pool max or mean"),
+        ("transformer", {"dim": 10, "heads": 4}, "multiple of --heads"),
+        ("bengio", {"order": 1}, "--order must be at least 2"),
+        ("lstm", {"hidden": 10**6}, r"about 4,000,\d+,\d+,\d+ parameters.* GB"),
+        ("bengio", {"dim": 10**7, "order": 1000}, "GB of memory"),
+    ],
+)
+def test_impossible_shapes_are_refused(name, options, message):
+    with pytest.raises(UserError, match=message):
+        build(name, **options)
+
+
+@pytest.mark.parametrize("smoothing", ["none", "add-k", "kneser-ney"])
+def test_a_counted_bigram_converts_with_identical_probabilities(smoothing, tmp_path):
+    bigram = lm.train("ngram", ["a b a c", "b b"], order=2, smoothing=smoothing)
+    model = lm.load(LogLinear.from_bigram(bigram).save(tmp_path / "model.safetensors"))
+    for context in ["", "a", "b", "a c", "z"]:
+        np.testing.assert_allclose(model.distribution(context), bigram.distribution(context), 1e-12)
+    for line in ["a b", "c c", "z a"]:
+        assert model.evaluate([line]).loss == pytest.approx(bigram.evaluate([line]).loss, rel=1e-12)
+
+
+def test_a_table_of_counts_converts_too(tmp_path):
+    (tmp_path / "counts.tsv").write_text("\tx\ty\nx\t1\t3\ny\t2\t0\n")
+    model = LogLinear.from_bigram(NGram.from_table(tmp_path / "counts.tsv"))
+    assert model.prob("y", "x") == pytest.approx(3 / 4)
+    assert model.prob("y", "y") == 0
+    assert model.score("x y x").probability == pytest.approx(3 / 4)
+
+
+def test_loglinear_features_add_their_rows():
+    vocabulary = Vocabulary(["Walked", "far"])
+    model = build("loglinear", "line", vocabulary, features="previous,bag,suffixes,shape")
+    on = ["word-1=Walked", "bag=Walked", "bag=<s>", "shape=Xx"]
+    on += ["suffix1=d", "suffix2=ed", "suffix3=ked"]
+    p = model.state_dict()
+    logits = p["b"] + sum(p["theta"][model.names.index(name)] for name in on)
+    np.testing.assert_allclose(model.distribution("Walked"), softmax(logits))
+    assert word_shape("McCoy-22") == "XxXx-0"
+
+
+def test_rare_features_share_a_row():
+    model = build("loglinear", order=2, max_features=4)
+    np.testing.assert_array_equal(model.distribution("d"), model.distribution("e"))
+    assert not np.allclose(model.distribution("a"), model.distribution("e"))
+
+
+def test_a_users_feature_function(tmp_path):
+    def repeated(history):
+        return ["repeat"] if history[0] == history[1] != "<s>" else []
+
+    lines = ["a a x", "b b x", "a b y", "b a y"] * 20
+    model = lm.train("loglinear", lines, features=repeated, order=3, steps=100, lr=0.2)
+    assert model.names == ["repeat"]
+    assert model.prob("x", "b b") > 0.9 > 0.1 > model.prob("x", "a b")
+    path = model.save(tmp_path / "model.safetensors")
+    assert lm.load(path, features=repeated).prob("x", "a a") == model.prob("x", "a a")
+    with pytest.raises(UserError, match="features=function"):
+        lm.load(path).prob("x", "a a")
+
+
+class Average(WindowModel):
+    def build(self):
+        self.embedding = mg.nn.Embedding(self.V, 8)
+        self.out = mg.nn.Linear(8, self.V)
+
+    def forward(self, history):
+        return self.out(mg.tanh(self.embedding(history).mean(axis=1)))
+
+
+class Plain(SequenceModel):
+    def build(self):
+        self.embedding = mg.nn.Embedding(self.V, 8)
+        self.gru = mg.nn.GRU(8, 8, layers=2)
+        self.out = mg.nn.Linear(8, self.V)
+
+    def forward(self, ids, state=None):
+        h, state = self.gru(self.embedding(ids), state)
+        return self.out(h), state
+
+
+@pytest.mark.parametrize("family", [Average, Plain])
+def test_a_users_model_needs_only_build_and_forward(family, tmp_path):
+    model = lm.train(family, ["a b c", "d e"] * 40, steps=150, lr=0.05)
+    assert model.generate("a", temperature=0) == "a b c"
+    loaded = lm.load(model.save(tmp_path / "model.safetensors"), model=family)
+    assert loaded.evaluate(["d e"]).perplexity == model.evaluate(["d e"]).perplexity < 2
