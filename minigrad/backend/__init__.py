@@ -26,20 +26,24 @@ class DeviceError(RuntimeError):
 def _cuda() -> Any:
     try:
         from minigrad.backend import cuda
+
+        cuda.connect()
     except ImportError as error:
         raise DeviceError(
-            'the device "cuda" needs CuPy: pip install "cupy-cuda13x[ctk]", or '
-            f'"cupy-cuda12x[ctk]" with a CUDA 12 driver, never both ({error})'
+            'the device "cuda" needs CuPy with its CUDA libraries: pip install "cupy-cuda13x[ctk]",'
+            f' or "cupy-cuda12x[ctk]" with a CUDA 12 driver, never both ({_gist(error)})'
         ) from error
-    try:
-        cuda.xp.empty(1)
     except RuntimeError as error:
         raise DeviceError(
             "CuPy found no usable GPU: install an NVIDIA driver that `nvidia-smi` can see, "
-            f'or use the device "cpu" ({error})'
+            f'or use the device "cpu" ({_gist(error)})'
         ) from error
     _device_arrays.add(cuda.xp.ndarray)
     return cuda
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def routines_on(device: str) -> Any:

@@ -137,7 +137,7 @@ INDICES = {
 }
 for kind, index in INDICES.items():
     add(f"getitem-{kind}", lambda x, index=index: x[index], CUBE)
-add("scatter", lambda x: structure.scatter(x, prepare_index(TARGETS, x.array), (5, 4)), MATRIX)
+add("scatter", lambda x: structure.scatter(x, prepare_index(TARGETS - 1, x.array), (5, 4)), MATRIX)
 add("identity", structure.identity, MATRIX)
 add("reshape", structure.reshape, MATRIX, shape=(2, -1))
 add("transpose", structure.transpose, MATRIX)

@@ -240,6 +240,8 @@ def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: an element that was used many times gets the sum of its gradients."""
     if grad.shape == shape:
         return grad
+    if backend.is_array(grad) and shape == grad.shape[-1:] and grad.size and all(grad.strides):
+        return backend.routines(grad).sum_rows(grad.reshape(-1, *shape))  # a bias: the usual case
     padded = (1,) * (grad.ndim - len(shape)) + shape
     return grad.sum(axis=tuple(i for i, n in enumerate(padded) if n == 1)).reshape(shape)
 

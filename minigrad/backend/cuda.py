@@ -1,0 +1,204 @@
+"""The routines of `cpu.py`, for CuPy. None of them waits for the GPU.
+
+Launching a kernel takes longer than most of our kernels run, so each routine is as few launches as
+it can be. The kernels are in `kernels.cu`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from minigrad.backend.cublas import matmul as matmul
+from minigrad.backend.tracing import as_c
+
+xp = cupy
+empty = cupy.empty
+Array = Any
+
+JOIN_BELOW = 0  # joining small parameters would take more launches than it saves
+WHOLE_LOOP_BYTES = 3 << 19  # up to this size, a block reads U faster than cuBLAS can be launched
+_C_TYPES = {"f4": "float", "f8": "double", "i4": "int", "i8": "long long"}
+
+
+def connect() -> None:
+    """Raises RuntimeError if there is no driver, and ImportError if there is no cuBLAS."""
+    empty(1)
+    cupy.cuda.cublas  # noqa: B018
+
+
+def synchronize() -> None:
+    cupy.cuda.get_current_stream().synchronize()
+
+
+def _c_type(dtype: np.dtype) -> str:
+    if dtype.str[1:] not in _C_TYPES:
+        raise TypeError(f"on the GPU this needs 32-bit or 64-bit numbers, not {dtype}")
+    return _C_TYPES[dtype.str[1:]]
+
+
+@functools.cache
+def _kernel(name: str, dtype: np.dtype, id_type: Any = None, **defines: Any) -> Any:
+    defines |= {name.upper(): "", "T": _c_type(dtype), "I": _c_type(id_type or np.dtype("i8"))}
+    lines = [f"#define {key} {value}".replace("\n", " \\\n") for key, value in defines.items()]
+    source = Path(__file__).with_name("kernels.cu").read_text(encoding="utf-8")
+    return cupy.RawKernel("\n".join([*lines, source]), name)
+
+
+def _launch(kernel: Any, size: int, *args: Any) -> None:
+    """Run a kernel over `size` elements, which is its last argument."""
+    if size:
+        kernel((min(-(-size // 256), 2048),), (256,), (*args, size))
+
+
+def _ids(ids: Array) -> Array:
+    return cupy.ascontiguousarray(ids, None if ids.dtype.str[1:] in _C_TYPES else np.int64)
+
+
+def split(length: int, work: int, most: int = 0) -> list[slice]:
+    return [slice(0, length)]
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    return cupy.ones(shape, dtype)
+
+
+def sum_rows(x: Array) -> Array:
+    return matmul(_ones((1, x.shape[-2]), x.dtype), x).reshape(x.shape[:-2] + x.shape[-1:])
+
+
+def add_rows(table: Array, ids: Array, rows: Array) -> None:
+    ids, rows = _ids(ids), cupy.ascontiguousarray(rows)
+    _launch(_kernel("add_rows", table.dtype, ids.dtype), rows.size, table, ids, rows, *table.shape)
+
+
+@functools.cache
+def _formula(formula: Callable[..., None], dtype: np.dtype, arrays: int, kinds: tuple) -> Any:
+    """A kernel for a formula of some arrays, then of numbers: None, floats, or on the GPU."""
+    parameters = [f"T* a{i}" for i in range(arrays)]
+    places: list[list[str] | None] = [[f"a{i}[i]"] for i in range(arrays)]
+    for i, kind in enumerate(kinds):
+        pointer = "*" if kind is cupy.ndarray else ""
+        parameters += [] if kind is type(None) else [f"const double{pointer} n{i}"]
+        places.append(None if kind is type(None) else [f"{pointer}n{i}"])
+    return _kernel("apply", dtype, PARAMETERS=", ".join(parameters), STEP=as_c(formula, places))
+
+
+def apply(formula: Callable[..., None], arrays: Sequence[Array], *numbers: Any) -> None:
+    kernel = _formula(formula, arrays[0].dtype, len(arrays), tuple(map(type, numbers)))
+    packed = [array if array.flags.c_contiguous else array.copy() for array in arrays]
+    given = [n if type(n) is cupy.ndarray else float(n) for n in numbers if n is not None]
+    _launch(kernel, arrays[0].size, *packed, *given)
+    for array, result in zip(arrays, packed, strict=True):
+        if result is not array:
+            array[...] = result
+
+
+def clipping(arrays: Sequence[Array], most: float) -> tuple[Array, Array]:
+    norm, scale = cupy.zeros((), np.float64), empty((), np.float64)
+    for array in arrays:
+        _launch(
+            _kernel("add_squares", array.dtype), array.size, cupy.ascontiguousarray(array), norm
+        )
+    _launch(_kernel("clipping", norm.dtype), 1, norm, scale, float(most))
+    return norm, scale
+
+
+def dropout_mask(shape: tuple[int, ...], p: float, dtype: np.dtype, rng: Any) -> Array:
+    mask, seed = empty(shape, dtype), int(rng.bit_generator.random_raw()) >> 1
+    _launch(_kernel("dropout_mask", dtype), mask.size, mask, seed, float(p))
+    return mask
+
+
+def _along_lanes(name: str, *arrays: Array) -> Array:
+    out = empty(arrays[0].shape, arrays[0].dtype)
+    before, time, after = out.shape
+    packed = map(cupy.ascontiguousarray, arrays)
+    _launch(_kernel(name, out.dtype), before * after if time else 0, *packed, out, time, after)
+    return out
+
+
+def running_max(x: Array) -> Array:
+    return _along_lanes("running_max", x)
+
+
+def running_max_gradient(grad: Array, x: Array, out: Array) -> Array:
+    return _along_lanes("running_max_gradient", grad, x, out)
+
+
+def softmax_errors(
+    scores: Array, fill: Callable[[slice], None], blocks: list[slice], b: Array, targets: Array
+) -> tuple[Array, Array]:
+    (rows, size), targets = scores.shape, _ids(targets)
+    losses = empty(rows, scores.dtype)
+    if rows:
+        fill(blocks[0])
+        bias = scores if b is None else cupy.ascontiguousarray(b)
+        block = min(max(1 << (size // 8).bit_length(), 32), 1024)
+        kernel = _kernel("softmax_errors", scores.dtype, targets.dtype)
+        kernel((rows,), (block,), (scores, bias, targets, losses, int(b is not None), size))
+    return losses, _ones((rows,), scores.dtype)
+
+
+@functools.cache
+def _loop(name: str, step: Any, dtype: np.dtype, count: int, slots: int, kept: int) -> Any:
+    """The time loop round a cell with `count` gates, `slots` saved arrays and `kept` states."""
+    gates = [f"gates[(t * {slots} + {k}) * slab + i]" for k in range(slots)]
+    old = [f"states[({s} * (time + 1) + t) * slab + i]" for s in range(kept)]
+    new = [f"states[({s} * (time + 1) + t + 1) * slab + i]" for s in range(kept)]
+    if name == "loop_forward":
+        places = [gates, [f"Uh[{g} * slab + i]" for g in range(count)], old, new]
+    else:
+        places = [gates, old, new, [f"d_state[{s} * slab + i]" for s in range(kept)]]
+        for array in ("d_Wx", "d_Uh"):
+            places.append([f"{array}[({g} * time + t) * slab + i]" for g in range(count)])
+    return _kernel(name, dtype, STEP=as_c(step, places), GATES=count, STATES=kept)
+
+
+def _stepper(name: str, step: Any, *arrays: Array) -> tuple[Callable[[int, int], None], bool]:
+    """A function that launches some steps of a loop, and whether it can take them all at once."""
+    gates, states, U = arrays[:3]
+    time, slots, batch, hidden = gates.shape
+    kernel = _loop(name, step, U.dtype, len(U), slots, len(states))
+    whole = U.nbytes * -(-batch // 128) <= WHOLE_LOOP_BYTES
+    block = min(-(-hidden * (len(U) if whole else 1) // 32) * 32, 1024)
+
+    def launch(first: int, last: int) -> None:
+        kernel((batch,), (block,), (*arrays, time, hidden, first, last, int(whole)))
+
+    return launch, whole
+
+
+def loop_forward(step: Callable[..., None], gates: Array, states: Array, U: Array) -> None:
+    U, Uh = cupy.ascontiguousarray(U), empty((len(U), *states.shape[2:]), U.dtype)
+    launch, whole = _stepper("loop_forward", step, gates, states, U, Uh)
+    if whole:
+        return launch(0, len(gates))
+    for t, h in enumerate(states[0, :-1]):
+        matmul(h, U, Uh)
+        launch(t, t + 1)
+
+
+def loop_backward(
+    step: Callable[..., None],
+    gates: Array,
+    states: Array,
+    U_T: Array,
+    d_out: Array,
+    d_state: Array,
+    d_Wx: Array,
+    d_Uh: Array,
+) -> None:
+    through_U = empty((len(U_T), *states.shape[2:]), U_T.dtype)
+    arrays = (gates, states, U_T, through_U, cupy.ascontiguousarray(d_out), d_state, d_Wx, d_Uh)
+    launch, whole = _stepper("loop_backward", step, *arrays)
+    if whole:
+        return launch(-1, len(gates))
+    for t in reversed(range(len(gates))):
+        launch(t, t + 1)
+        matmul(d_Uh[:, t], U_T, through_U)
+    launch(-1, 0)

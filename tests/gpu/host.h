@@ -1,0 +1,47 @@
+// Enough of CUDA to run our kernels on the host, as blocks of one thread each.
+
+struct Dim { unsigned x; };
+static thread_local Dim threadIdx{0}, blockDim{1}, blockIdx, gridDim;
+
+#define __global__
+#define __device__
+#define __shared__
+#define __launch_bounds__(n)
+#define __syncthreads()
+#define MATHS(name) \
+    static float name(float x) { return __builtin_##name##f(x); } \
+    static double name(double x) { return __builtin_##name(x); }
+namespace maths { MATHS(exp) MATHS(log) MATHS(sqrt) MATHS(tanh) }
+#define exp maths::exp
+#define log maths::log
+#define sqrt maths::sqrt
+#define tanh maths::tanh
+template <class V> void atomicAdd(V* place, V value) { *place += value; }
+
+// A GPU takes any bytes as arguments. Here they must have the kernel's types, named as NumPy does.
+static char letter(const float*) { return 'f'; }
+static char letter(const double*) { return 'd'; }
+static char letter(const int*) { return 'i'; }
+static char letter(const long long*) { return 'l'; }
+static char letter(double) { return 'D'; }
+static char letter(long long) { return 'L'; }
+
+struct InOrder {
+    template <class F, class... A> InOrder(F kernel, A... args) { kernel(args...); }
+};
+
+template <class... A> int run(void (*kernel)(A...), unsigned blocks, const char* types, char* args) {
+    const char wanted[] = {letter(A())..., 0};
+    if (__builtin_strcmp(wanted, types)) return 1;
+    gridDim.x = blocks;
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        char* next = args - 8;
+        InOrder{kernel, *(A*)(next += 8)...};
+    }
+    return 0;
+}
+
+#define LAUNCHER(kernel) \
+    extern "C" int launch(unsigned blocks, const char* types, char* args) { \
+        return run(kernel, blocks, types, args); \
+    }

@@ -1,0 +1,67 @@
+"""What a training step asks of the device, as counted by the stand-in."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from lm.models import MODELS, NeuralModel, WindowModel
+from lm.models.base.batch import pieces, windows
+from lm.text import TextOptions, load_dataset
+from lm.training.options import OPTIMIZERS, TrainOptions
+from lm.training.trainer import Trainer
+from tests.gpu import standin
+
+NEURAL = [name for name, family in MODELS.items() if issubclass(family, NeuralModel)]
+
+
+@pytest.fixture(autouse=True)
+def _needs_stand_in(request):
+    if request.config.getoption("device") != "stand-in":
+        pytest.skip("run with --device stand-in")
+
+
+def count_a_step(name, length=8, optimizer="adamw"):
+    data = load_dataset(["the cat sat on the mat"] * 40, TextOptions(unit="stream"))
+    family = MODELS[name]
+    options = family.Options() if name == "loglinear" else family.Options(dropout=0.1)
+    model = family.for_text(data.vocabulary, data.train, options)
+    starts = np.arange(4) * 10
+    if isinstance(model, WindowModel):
+        batch = windows(data.train, starts, model.window)
+    else:
+        batch = pieces(data.train, starts, starts + length)
+    trainer = Trainer(model, TrainOptions(optimizer=optimizer, clip=1.0, weight_decay=0.1))
+    trainer.step(batch)
+    standin.counts.clear()
+    trainer.step(batch)
+    return standin.counts.copy(), batch
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_a_step_never_waits_and_uploads_only_its_batch(name):
+    counts, batch = count_a_step(name)
+    assert counts["waits"] == 0
+    # A few models send indices made from the batch: features, or where each row ends.
+    indices = 8 if name in ("loglinear", "birnn") else 1
+    assert 0 < counts["uploaded bytes"] <= indices * (batch.inputs.nbytes + batch.targets.nbytes)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_no_optimizer_waits(optimizer):
+    assert count_a_step("bengio", optimizer=optimizer)[0]["waits"] == 0
+
+
+@pytest.mark.parametrize("name", ["rnn", "gru", "lstm", "cnn"])
+def test_launches_do_not_grow_with_the_length(name):
+    short, long = (count_a_step(name, length)[0]["launches"] for length in (8, 32))
+    assert short == long < 60
+
+
+def test_the_stand_in_is_strict():
+    standin.counts.clear()
+    x = mg.ones(3).array
+    for misuse in (lambda: x + np.ones(3), lambda: np.asarray(x)):
+        with pytest.raises(TypeError):
+            misuse()
+    assert float(x[np.array([7])].sum()) == 1
+    assert standin.counts["waits"] == standin.counts["uploads"] == 1
