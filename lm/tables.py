@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 # Controls, surrogates and separators of lines, and the marks that reverse the direction of text.
@@ -35,6 +35,8 @@ def number(value: float) -> str:
     """Four digits or two decimals, whichever says more."""
     if math.isnan(value):
         return "n/a"
+    if value == 0:
+        return "0"
     return f"{value:,.2f}" if 100 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
@@ -45,31 +47,34 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: int = 1
+    total: Sequence[str] | None = None  # a last row, set apart where the format allows
     notes: Sequence[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        head, *body = self._aligned([self.headers, *self.rows])
+        head, *body = self._aligned(visible)
         rule = ["-" * _width(cell) for cell in head]
+        if self.total:
+            body.insert(-1, rule)
         lines = ["  ".join(row).rstrip() for row in [head, rule, *body]]
         return "\n".join(lines + [""] * bool(self.notes) + [visible(n) for n in self.notes])
 
     def markdown(self) -> str:
-        cells = [[_markdown(cell) for cell in row] for row in [self.headers, *self.rows]]
-        head, *body = self._aligned(cells)
+        head, *body = self._aligned(_markdown)
         dashes = ["-" * max(_width(cell) - 1, 1) for cell in head]
         rule = [f":{d}" if i < self.left else f"{d}:" for i, d in enumerate(dashes)]
         table = "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
         return "\n\n".join([table, *map(_markdown, self.notes)])
 
     def latex(self) -> str:
-        cells = [[_latex(cell) for cell in row] for row in [self.headers, *self.rows]]
-        head, *body = (" & ".join(row) + r" \\" for row in self._aligned(cells))
+        head, *body = (" & ".join(row) + r" \\" for row in self._aligned(_latex))
         columns = "l" * self.left + "r" * (len(self.headers) - self.left)
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline"]
         return "\n".join([*lines, r"\end{tabular}", *(f"% {visible(n)}" for n in self.notes)])
 
-    def _aligned(self, rows: Sequence[Sequence[str]]) -> list[list[str]]:
-        rows = [[visible(cell) for cell in row] for row in rows]
+    def _aligned(self, escape: Callable[[str], str]) -> list[list[str]]:
+        """The headers and all rows, escaped and padded to the width of their columns."""
+        last = [self.total] if self.total else []
+        rows = [[escape(cell) for cell in row] for row in [self.headers, *self.rows, *last]]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
         def pad(column: int, cell: str) -> str:

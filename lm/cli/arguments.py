@@ -1,4 +1,4 @@
-"""The arguments that name a model: a family to build, or a file to load."""
+"""The arguments that several commands share, above all those that name a model."""
 
 from argparse import Namespace
 
@@ -7,7 +7,8 @@ from lm.cli.parser import Parser
 from lm.core import LanguageModel
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path, load
-from lm.models import MODELS
+from lm.models import MODELS, NGram
+from lm.text import SPLITS
 
 
 def add_model_options(parser: Parser) -> None:
@@ -60,3 +61,27 @@ def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
     """The model in `path` or else `args.file`, on `args.device`."""
     use_device(args.device)
     return load(args.file if path is None else path, model=args.classes)
+
+
+def counted_model(model: LanguageModel) -> NGram:
+    if not isinstance(model, NGram):
+        raise UserError(f"--exact needs the counts of an ngram, and this is a {model.name} model")
+    return model
+
+
+def add_reading(parser: Parser) -> None:
+    """The flags for reading a text to score. How it splits into tokens is saved in the model."""
+    parser.add_argument(
+        "--split", choices=SPLITS, help="of a named corpus (default: test, or valid if it has none)"
+    )
+    add_encoding(parser)
+
+
+def add_encoding(parser: Parser) -> None:
+    parser.add_argument(
+        "--encoding", default="utf-8", help="of a text with no byte-order mark (default: utf-8)"
+    )
+
+
+def add_top(parser: Parser) -> None:
+    parser.add_argument("--top", metavar="N", default=10, help="how many to list (default: 10)")

@@ -22,7 +22,12 @@ class Scorer(Protocol):
 
 
 def evaluate(model: Scorer, text: Text) -> Evaluation:
-    positions, log_probs = scored(model, text)
+    return summarise(model, text, *scored(model, text))
+
+
+def summarise(
+    model: Scorer, text: Text, positions: np.ndarray, log_probs: np.ndarray
+) -> Evaluation:
     unknown = text.ids[positions] == UNKNOWN
     zeros = np.flatnonzero(np.isneginf(log_probs))
     return Evaluation(
@@ -46,18 +51,22 @@ def score(model: Scorer, sentence: str) -> Score:
         next(unseen, UNKNOWN_TOKEN) if i == UNKNOWN else vocabulary.tokens[i] for i in text.ids
     ]
     tokens = [
-        TokenScore(typed[at], float(log_prob), unknown=bool(text.ids[at] == UNKNOWN))
+        TokenScore(typed[at], int(at), float(log_prob), unknown=bool(text.ids[at] == UNKNOWN))
         for at, log_prob in zip(positions, log_probs, strict=True)
     ]
     return Score(mean_loss(log_probs), model.causal, sentence, tokens)
 
 
 def scored(model: Scorer, text: Text) -> tuple[np.ndarray, np.ndarray]:
-    """The positions that count as predictions, and the log-probability at each.
+    """The positions that count as predictions, and the log-probability at each."""
+    positions, log_probs = predicted(model, text), model.log_probs(text)
+    if log_probs.shape != text.ids.shape:
+        raise ValueError(f"log_probs gave shape {log_probs.shape} for {len(text)} tokens")
+    return positions, log_probs[positions]
 
-    That is all of them, unless the model has no markers: then nothing predicts the first token
-    of a line, or its end.
-    """
+
+def predicted(model: Scorer, text: Text) -> np.ndarray:
+    """Every position; but with no markers, nothing predicts a line's first token or its end."""
     positions = np.arange(len(text))
     if not model.markers:
         inside = text.ids != BOUNDARY
@@ -65,10 +74,7 @@ def scored(model: Scorer, text: Text) -> tuple[np.ndarray, np.ndarray]:
     if not len(positions):
         reason = "" if model.markers else ": a table with no markers needs two tokens in a line"
         raise UserError(f"{text.name} has nothing to predict{reason}")
-    log_probs = model.log_probs(text)
-    if log_probs.shape != text.ids.shape:
-        raise ValueError(f"log_probs gave shape {log_probs.shape} for {len(text)} tokens")
-    return positions, log_probs[positions]
+    return positions
 
 
 def conventions(model: Scorer) -> dict[str, Any]:

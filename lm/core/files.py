@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+import minigrad as mg
 from lm.core.outputs import PathLike
 from lm.errors import UserError
 
@@ -41,8 +42,6 @@ class ModelFile:
 
     def write(self, path: PathLike) -> None:
         """Write atomically: whatever happens, `path` holds the old file or the whole new one."""
-        from safetensors.numpy import save_file
-
         header, arrays = self._flatten()
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         text = json.dumps(header)
@@ -52,7 +51,7 @@ class ModelFile:
             "header": text,
             "checksum": _checksum(text, arrays),
         }
-        save_file(arrays, path, metadata)
+        mg.save(arrays, path, metadata)
 
     @classmethod
     def read(cls, path: PathLike) -> Self:

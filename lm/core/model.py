@@ -11,15 +11,17 @@ import numpy as np
 
 from lm.core import decoding, evaluation
 from lm.core.decoding import SampleOptions
+from lm.core.embeddings import Neighbour, nearest
 from lm.core.files import Arrays, ModelFile, is_model_file
 from lm.core.fingerprint import fingerprint
 from lm.core.outputs import PathLike, choose_output
 from lm.core.results import Continuation, Evaluation, Prediction, Score
 from lm.errors import UserError
-from lm.options import BaseOptions, split_options
+from lm.options import BaseOptions, Spec, split_options
 from lm.text import BOUNDARY, UNKNOWN, Source, Text, Vocabulary, load_text
 
 BLANK = re.compile("_{3,}")  # what a cloze model fills in
+TOP = Spec("top", int, many=False, optional=False, default=10, limits={"minimum": 1})
 
 log = logging.getLogger("lm")
 
@@ -126,19 +128,14 @@ class LanguageModel:
 
     def prob(self, token: str, context: str = "") -> float:
         """p(token | context). The end of a line is "</s>"."""
-        ids = [self.vocabulary.id_of(token)] if token in self.vocabulary else self._encode(token)
-        if len(ids) != 1:
-            raise UserError(f"{token!r} is {len(ids)} tokens, not one; `score` takes a sentence")
-        return float(self.distribution(context)[ids[0]])
+        return float(self.distribution(context)[self._one_id(token)])
 
     def predict(self, context: str = "", top: int = 10) -> list[Prediction]:
         """The likeliest next tokens, or for a cloze model the likeliest to fill the blank."""
-        if top < 1:
-            raise UserError(f"--top must be at least 1, not {top}")
         if self.causal and any(map(BLANK.fullmatch, self.vocabulary.unseen(context))):
             raise UserError(f"{self.name} reads left to right; only birnn can fill in a blank")
         p = self.distribution(context)
-        best = decoding.likeliest(p, top)
+        best = decoding.likeliest(p, TOP.check(top))
         return [Prediction(self.vocabulary.tokens[i], float(p[i])) for i in best if p[i] > 0]
 
     def score(self, sentence: str) -> Score:
@@ -152,6 +149,19 @@ class LanguageModel:
         if not isinstance(text, Text):
             text = load_text(text, self.vocabulary, self.unit, split, encoding)
         return evaluation.evaluate(self, text)
+
+    def neighbours(self, word: str, top: int = 10) -> list[Neighbour]:
+        """The tokens whose embeddings are nearest to the word's, by cosine."""
+        table = self.embeddings()
+        if table is None:
+            raise UserError(f"{self.name} has no embeddings, so its words have no neighbours")
+        return nearest(table, self.vocabulary, word, TOP.check(top))
+
+    def _one_id(self, token: str) -> int:
+        ids = [self.vocabulary.id_of(token)] if token in self.vocabulary else self._encode(token)
+        if len(ids) != 1:
+            raise UserError(f"{token!r} is {len(ids)} tokens, not one; `score` takes a sentence")
+        return int(ids[0])
 
     def _encode(self, text: str) -> np.ndarray:
         if unseen := self.vocabulary.unseen(text):

@@ -97,6 +97,7 @@ class Evaluation(_Loss):
 @dataclass(frozen=True)
 class TokenScore:
     token: str  # as typed, even if the model reads it as the unknown token
+    position: int
     log_prob: float
     unknown: bool
 

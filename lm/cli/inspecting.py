@@ -1,0 +1,167 @@
+"""What a model is: `lm models`, `lm info` and `lm neighbours`."""
+
+import math
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from lm.cli.arguments import add_model_file, add_top, load_model
+from lm.cli.parser import Parser, describe, show_value
+from lm.cli.printing import note, say, say_fields, say_json
+from lm.core import LanguageModel, choose_output
+from lm.core.evaluation import conventions
+from lm.loading import Family, find_model
+from lm.models import MODELS
+from lm.options import flag, specs
+from lm.plots import save_figure, training_curves
+from lm.tables import Table, number, show_token
+
+SHOWN_TOKENS = 12
+SHOWN_HISTORY = 12
+
+
+def models_arguments(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="explain this one's options")
+    parser.add_json()
+
+
+def models_command(args: Namespace) -> None:
+    families = [find_model(args.model)] if args.model else list(MODELS.values())
+    if args.json:
+        say_json([_about_family(family) for family in families])
+        return
+    for family in families:
+        options = specs(family.Options)
+        say(f"{family.name:<12} {family.equation}")
+        if args.model:
+            say()
+            say_fields({flag(name): describe(spec) for name, spec in options.items()}, indent="  ")
+        else:
+            flags = textwrap.fill(" ".join(map(flag, options)), 80, break_on_hyphens=False)
+            say(textwrap.indent(flags, " " * 13), end="\n\n")
+    if not args.model:
+        note("`lm models MODEL` explains a model's options.")
+
+
+def _about_family(family: Family) -> dict[str, Any]:
+    options = {
+        name: {"flag": flag(name), "default": s.default, "choices": s.choices, "help": s.help}
+        for name, s in specs(family.Options).items()
+    }
+    about = {"name": family.name, "equation": family.equation, "causal": family.causal}
+    return about | {"options": options}
+
+
+def info_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument(
+        "--plot",
+        metavar="IMAGE",
+        nargs="?",
+        const=True,
+        help="draw the training curves as .png, .svg or .pdf (default: a free name)",
+    )
+    parser.add_force()
+    parser.add_json()
+
+
+def info_command(args: Namespace) -> None:
+    model = load_model(args)
+    report = _about_model(model)
+    if args.plot:
+        output, default = None if args.plot is True else args.plot, Path(args.file).stem + ".png"
+        report["plot"] = choose_output(output, default, inputs=[args.file], force=args.force)
+        save_figure(training_curves(model), report["plot"])
+        note(f"drew the training curves in {report['plot']}")
+    if args.json:
+        say_json(report)
+        return
+    say_fields(_summary(model))
+    rows = [
+        [name, " × ".join(f"{n:,}" for n in block["shape"]), f"{block['parameters']:,}"]
+        for name, block in report["blocks"].items()
+    ]
+    say()
+    say(
+        Table(
+            ["block", "shape", "parameters"], rows, total=["all", "", f"{report['parameters']:,}"]
+        )
+    )
+    if model.history:
+        say()
+        say(_history(model.history))
+
+
+def _about_model(model: LanguageModel) -> dict[str, Any]:
+    blocks = model.blocks().items()
+    return {
+        "model": model.name,
+        "equation": model.equation,
+        "causal": model.causal,
+        **conventions(model),
+        "options": model.options.to_dict(),
+        "details": model.describe(),
+        "parameters": model.parameter_count,
+        "blocks": {name: {"shape": s, "parameters": math.prod(s)} for name, s in blocks},
+        "training": model.record,
+        "history": model.history,
+    }
+
+
+def _summary(model: LanguageModel) -> dict[str, str]:
+    vocabulary, record = model.vocabulary, model.record
+    first = " ".join(map(show_token, vocabulary.tokens[:SHOWN_TOKENS]))
+    more = " …" * (len(vocabulary) > SHOWN_TOKENS)
+    fields = {
+        "model": model.name,
+        "equation": model.equation,
+        "settings": _as_flags(model.options.to_dict()),
+        **{name: show_value(value) for name, value in model.describe().items()},
+        "vocabulary": f"{len(vocabulary):,} {vocabulary.kind} tokens: {first}{more}",
+        "unit": model.unit,
+    }
+    if "tokens" in record:
+        steps = f"{record['steps']:,} steps, " if record["steps"] else ""
+        spent = f"{steps}{record['tokens']:,} tokens in {record['seconds']:.1f} s"
+        fields["trained on"] = f"{record['text']}: {spent} ({record['status']})"
+        fields["trained with"] = _as_flags({k: v for k, v in record["options"].items() if v})
+    if valid := record.get("valid"):
+        measure = "perplexity" if model.causal else "pseudo_perplexity"
+        fields["valid"] = f"{measure.replace('_', '-')} {number(valid[measure])} on {valid['text']}"
+    return {name: value for name, value in fields.items() if value}
+
+
+def _as_flags(options: dict[str, Any]) -> str:
+    def typed(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag(name if value else f"no_{name}")
+        return f"{flag(name)} {show_value(value)}"
+
+    return " ".join(typed(name, v) for name, v in options.items() if v is not None and v != [])
+
+
+def _history(history: list[dict[str, Any]]) -> Table:
+    """An even choice of the entries, with the last among them."""
+    shown = history[:: -math.ceil(len(history) / SHOWN_HISTORY)][::-1]
+
+    def cell(value: float | None) -> str:
+        return "" if value is None else f"{value:,}" if isinstance(value, int) else number(value)
+
+    rows = [[cell(entry.get(key)) for key in history[0]] for entry in shown]
+    return Table([key.replace("_", " ") for key in history[0]], rows, left=0)
+
+
+def neighbours_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument("word", metavar="WORD", help="a token of the model's vocabulary")
+    add_top(parser)
+    parser.add_json()
+
+
+def neighbours_command(args: Namespace) -> None:
+    found = load_model(args).neighbours(args.word, args.top)
+    if args.json:
+        say_json({"word": args.word, "neighbours": [each._asdict() for each in found]})
+    else:
+        say(Table(["token", "cosine"], [[show_token(t), f"{cosine:.3f}"] for t, cosine in found]))

@@ -1,0 +1,177 @@
+"""How likely a text is: `lm eval` and `lm score`."""
+
+import io
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+from lm.cli.arguments import add_model_file, add_reading, counted_model, load_model
+from lm.cli.parser import Parser
+from lm.cli.printing import note, say, say_fields, say_json
+from lm.core import Evaluation, LanguageModel, Score, perplexity_of
+from lm.errors import UserError
+from lm.tables import Table, number, show_token, visible
+from lm.text import END_TOKEN, Text
+
+# Backgrounds by surprisal in bits. They darken as it grows, so they need no sense of hue.
+SHADES = {
+    1: "#ffffe5",
+    2: "#fff7bc",
+    4: "#fee391",
+    7: "#fec44f",
+    10: "#fe9929",
+    math.inf: "#ec7014",
+}
+
+
+def eval_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument("text", metavar="TEXT", help="a file or a named corpus")
+    add_reading(parser)
+    parser.add_json()
+
+
+def eval_command(args: Namespace) -> None:
+    result = load_model(args).evaluate(args.text, args.split, args.encoding)
+    if result.impossible:
+        ngram = " ".join(map(show_token, result.impossible.ngram))
+        note(f"probability zero, first on line {result.impossible.line:,}: {ngram}")
+    if args.json:
+        say_json(result)
+    else:
+        say_evaluation(result)
+
+
+def say_evaluation(result: Evaluation) -> None:
+    rules, measure = result.conventions, result.measure.replace("_", "-")
+    reading = [
+        f"{rules['tokens']} tokens",
+        *["lower case"] * rules["lower"],
+        *["punctuation split"] * rules["split_punctuation"],
+        "each line read afresh" if rules["unit"] == "line" else "one stream",
+        "line ends predicted" if rules["ends_predicted"] else "no line ends",
+        f"V = {rules['vocabulary']:,}",
+    ]
+    known = result.loss_without_unknown
+    say_fields(
+        {
+            measure: number(perplexity_of(result.loss)),
+            "loss": _nats_and_bits(result.loss),
+            "text": result.text,
+            "predictions": f"{result.tokens:,}",
+            "unknown": f"{result.unknown:,} ({result.unknown_rate:.2%})",
+            "without unknown": f"{measure} {number(perplexity_of(known))}, {_nats_and_bits(known)}",
+            "conventions": ", ".join(reading),
+        }
+    )
+
+
+def _nats_and_bits(loss: float) -> str:
+    return f"{loss:.4f} nats, {loss / math.log(2):.4f} bits a token"
+
+
+def score_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument("sentence", help="a sentence in quotes, or - for lines of standard input")
+    parser.add_argument("--exact", action="store_true", help="add fractions, for a counted model")
+    parser.add_argument("--encoding", default="utf-8", help="of standard input (default: utf-8)")
+    parser.add_json()
+
+
+def score_command(args: Namespace) -> None:
+    model, piped = load_model(args), args.sentence == "-"
+    reports = []
+    for index, sentence in enumerate(_input_lines(args.encoding) if piped else [args.sentence]):
+        score = model.score(sentence)
+        exact = _fractions(model, score) if args.exact else []
+        if args.json:
+            reports.append(_report(score, exact))
+        else:
+            say("\n" * bool(index), end="")
+            _say_coloured(score, " " if model.vocabulary.kind == "word" else "")
+            say(_table(score, exact))
+            sys.stdout.flush()
+    if args.json:
+        say_json(reports if piped else reports[0])
+
+
+def _input_lines(encoding: str) -> Iterator[str]:
+    """The lines that aren't blank, each as soon as it arrives."""
+    try:
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding=encoding, errors="strict", newline=None)
+        lines = (line.removeprefix("\ufeff").rstrip("\n") for line in sys.stdin)
+        yield from (line for line in lines if line.strip())
+    except (LookupError, UnicodeError) as error:
+        raise UserError(f"cannot read standard input: {error}. Check --encoding") from None
+
+
+def _fractions(model: LanguageModel, score: Score) -> list[Fraction]:
+    ids = Text.from_string(score.text, model.vocabulary, model.unit).ids
+    fractions = counted_model(model).fractions(ids.tolist())
+    return [fractions[token.position] for token in score.tokens]
+
+
+def _report(score: Score, exact: list[Fraction]) -> dict[str, Any]:
+    report = score.to_dict()
+    if exact:
+        report["exact"] = _product(exact)
+        for token, fraction in zip(report["tokens"], exact, strict=True):
+            token["exact"] = str(fraction)
+    return report
+
+
+def _product(fractions: list[Fraction]) -> str:
+    try:
+        return str(math.prod(fractions))
+    except ValueError:  # Python's limit on the digits of an integer
+        raise UserError("the exact fraction has thousands of digits: score less at once") from None
+
+
+def _table(score: Score, exact: list[Fraction]) -> Table:
+    headers = ["token", "probability", "surprisal (bits)"]
+    rows = [
+        [
+            show_token(t.token) + " (unknown)" * t.unknown,
+            number(t.probability),
+            f"{t.surprisal:.2f}",
+        ]
+        for t in score.tokens
+    ]
+    total = ["all", _tiny_number(score.log_prob), f"{score.bits * len(rows):.2f}"]
+    if exact:
+        headers.append("exact")
+        total.append(_product(exact))
+        rows = [[*row, str(fraction)] for row, fraction in zip(rows, exact, strict=True)]
+    measure = f"{score.measure.replace('_', '-')} {number(perplexity_of(score.loss))}"
+    # A cloze model's factors don't multiply to the probability of anything.
+    return Table(headers, rows, total=total if score.causal else None, notes=[measure])
+
+
+def _tiny_number(log_prob: float) -> str:
+    """A probability from its logarithm, even one too small for a float."""
+    if not -math.inf < log_prob < -700:
+        return number(math.exp(log_prob))
+    exponent, rest = divmod(log_prob / math.log(10), 1)
+    return f"{10**rest:.3f}e{exponent:.0f}"
+
+
+def _say_coloured(score: Score, separator: str) -> None:
+    """The sentence with each token shaded by its surprisal. Only a terminal gets the colours."""
+    from rich.console import Console
+    from rich.text import Text as Styled
+
+    console = Console(soft_wrap=True)
+    if not console.is_terminal or console.no_color:
+        say(visible(score.text), end="\n\n")
+        return
+    line = Styled()
+    for token in score.tokens:
+        shade = next((c for bits, c in SHADES.items() if token.surprisal < bits), SHADES[math.inf])
+        line.append(visible(token.token), f"black on {shade}")
+        line.append("\n" if token.token == END_TOKEN else separator)
+    line.rstrip()
+    console.print(line, end="\n\n")

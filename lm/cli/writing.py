@@ -1,0 +1,84 @@
+"""What comes next: `lm predict` and `lm sample`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from lm.cli.arguments import add_model_file, add_top, counted_model, load_model
+from lm.cli.parser import Parser
+from lm.cli.printing import note, say, say_json
+from lm.core import LanguageModel, SampleOptions
+from lm.errors import UserError
+from lm.tables import Table, number, show_token
+
+
+def predict_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument(
+        "prefix", nargs="?", default="", help="the text so far; for birnn, as in 'I ___ food'"
+    )
+    add_top(parser)
+    parser.add_argument("--exact", action="store_true", help="add fractions, for a counted model")
+    parser.add_json()
+
+
+def predict_command(args: Namespace) -> None:
+    model = load_model(args)
+    rows = [prediction._asdict() for prediction in model.predict(args.prefix, args.top)]
+    if not rows:
+        raise UserError("the model has never seen this history, and has no smoothing to guess with")
+    if args.exact:
+        ids, counted = model.vocabulary.encode(args.prefix), counted_model(model)
+        for row in rows:
+            row["exact"] = str(counted.fractions([*ids, model.vocabulary.id_of(row["token"])])[-1])
+    if args.json:
+        unknown = [token for token in model.vocabulary.unseen(args.prefix) if token.strip("_")]
+        say_json({"prefix": args.prefix, "unknown": unknown, "predictions": rows})
+        return
+    cells = [[show_token(token), number(p), *exact] for token, p, *exact in map(dict.values, rows)]
+    say(Table(list(rows[0]), cells))
+
+
+def sample_arguments(parser: Parser) -> None:
+    add_model_file(parser)
+    parser.add_argument("--prefix", default="", metavar="TEXT", help="the text to continue")
+    parser.add_options(SampleOptions)
+    parser.add_json()
+
+
+def sample_command(args: Namespace) -> None:
+    options = SampleOptions(**args.options)
+    model = load_model(args)
+    if options.beam:
+        _search(model, args)
+        return
+    streams = model.streams(args.prefix, **args.options)
+    if args.json:
+        say_json({"prefix": args.prefix, "samples": ["".join(pieces) for pieces in streams]})
+        return
+    for index, pieces in enumerate(streams):
+        _say_sample(model, index, pieces)
+
+
+def _search(model: LanguageModel, args: Namespace) -> None:
+    found = model.beam_search(args.prefix, **args.options)
+    if args.json:
+        samples, log_probs = [each.text for each in found], [each.log_prob for each in found]
+        say_json({"prefix": args.prefix, "samples": samples, "log_probs": log_probs})
+        return
+    for index, each in enumerate(found):
+        _say_sample(model, index, iter([each.text]))
+        sys.stdout.flush()
+        note(f"probability {number(each.probability)} after the prefix (log {each.log_prob:.4f})")
+
+
+def _say_sample(model: LanguageModel, index: int, pieces: Iterator[str]) -> None:
+    """A line for each sample; a rule between them if a sample may run over several lines."""
+    if index and model.unit == "stream":
+        say("-" * 20)
+    watched = sys.stdout.isatty()
+    for piece in pieces:
+        say(piece, end="")
+        if watched or piece == "\n":
+            sys.stdout.flush()
+    say()

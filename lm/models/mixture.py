@@ -1,0 +1,97 @@
+"""Linear interpolation of whole models."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lm.core import LanguageModel, ModelFile
+from lm.core.files import Arrays
+from lm.errors import UserError
+from lm.options import BaseOptions, option
+from lm.text import BOUNDARY, Text
+
+
+@dataclass(frozen=True)
+class MixtureOptions(BaseOptions):
+    weights: tuple[float, ...] = option(
+        (), "one weight for each model, in place of fitting them", minimum=0
+    )
+
+
+class Mixture(LanguageModel):
+    """A weighted sum of causal models that know the same tokens. Build one with `lm.mix`.
+
+    Each part keeps its own unit, and its own numbering of the tokens. With no weights, all count
+    the same.
+    """
+
+    name = "mixture"
+    equation = "p(w | h) = Σ_k λ_k p_k(w | h)"
+    Options = MixtureOptions
+
+    def __init__(self, parts: Sequence[LanguageModel], weights: Sequence[float] = ()) -> None:
+        shares = np.array(MixtureOptions(tuple(weights)).weights or [1.0] * len(parts))
+        if len(shares) != len(parts) or not shares.any():
+            raise UserError(f"--weights needs {len(parts)} values, one for each model, not all 0")
+        self.parts, self.weights = list(parts), shares / shares.sum()
+        unit = "line" if all(part.unit == "line" for part in parts) else "stream"
+        super().__init__(parts[0].vocabulary, unit, MixtureOptions(tuple(self.weights)))
+        self.markers = parts[0].markers
+        with np.errstate(divide="ignore"):
+            self._log_weights = np.log(self.weights)
+        tokens = self.vocabulary.tokens
+        self._own_ids = [np.array([*map(p.vocabulary.id_of, tokens)], np.int32) for p in parts]
+
+    def log_probs_of_parts(self, text: Text) -> np.ndarray:
+        """log p_k of each token of the text: (parts, len(text))."""
+        # A model of lines needs the last line to end, which in a stream it may not.
+        ids = text.ids if text.ids[-1] == BOUNDARY else np.append(text.ids, BOUNDARY)
+        rows = [
+            part.log_probs(dataclasses.replace(text, ids=own[ids], unit=part.unit))[: len(text)]
+            for part, own in zip(self.parts, self._own_ids, strict=True)
+        ]
+        return np.array(rows)
+
+    def log_probs(self, text: Text) -> np.ndarray:
+        return self.combine(self.log_probs_of_parts(text))
+
+    def start(self) -> list[Any]:
+        return [part.start() for part in self.parts]
+
+    def advance(self, state: list[Any], ids: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        log_probs, after = [], []
+        for part, before, own in zip(self.parts, state, self._own_ids, strict=True):
+            rows, next_state = part.advance(before, own[ids])
+            log_probs.append(rows.take(own, axis=1))
+            after.append(next_state)
+        return self.combine(np.array(log_probs)), after
+
+    def select(self, state: list[Any], rows: np.ndarray) -> list[Any]:
+        return [part.select(own, rows) for part, own in zip(self.parts, state, strict=True)]
+
+    def combine(self, log_probs: np.ndarray) -> np.ndarray:
+        """log Σ_k λ_k p_k, from (parts, ...) to (...)."""
+        return np.logaddexp.reduce((log_probs.T + self._log_weights).T)
+
+    def blocks(self) -> dict[str, tuple[int, ...]]:
+        numbered = enumerate(self.parts, 1)
+        return {f"{k}.{p.name}.{name}": s for k, p in numbered for name, s in p.blocks().items()}
+
+    def describe(self) -> dict[str, Any]:
+        return {"parts": [part.name for part in self.parts]}
+
+    def arrays(self) -> Arrays:
+        return {}  # each part saves its own
+
+    def to_file(self) -> ModelFile:
+        return dataclasses.replace(super().to_file(), parts=[p.to_file() for p in self.parts])
+
+    @classmethod
+    def from_parts(cls, file: ModelFile, parts: Sequence[LanguageModel]) -> Self:
+        """Rebuild a mixture from its file, once the parts in that file are rebuilt."""
+        model = cls(parts, file.options["weights"])
+        model.record = file.record
+        return model
