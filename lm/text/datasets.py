@@ -1,5 +1,6 @@
 """From a file or a corpus name to a vocabulary and encoded texts, with the defaults for both."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +21,8 @@ from lm.text.vocabulary import Vocabulary
 Source = FilePath | Iterable[str] | None
 
 TOY_TEXT = 500  # tokens: a text shorter than this is an exercise, and keeps all its words
+
+log = logging.getLogger("lm")
 
 
 @dataclass(frozen=True)
@@ -132,19 +135,14 @@ def _open(source: Source, encoding: str) -> tuple[str, Iterator[str]]:
     return os.fspath(source), read_blocks(source, encoding)
 
 
-def _tokeniser(kind: str, options: TextOptions, line_tokens: bool = True) -> Tokeniser:
-    if options.split_punctuation and kind != "word":
-        raise UserError(f"--split-punctuation is for --tokens word, not {kind}")
-    return Tokeniser(kind, options.lower, options.split_punctuation, line_tokens)
-
-
 def _scan_corpus(
     name: str, corpus: Corpus, options: TextOptions, counted: bool
 ) -> tuple[Tokeniser, dict[str, Scan]]:
     kind = options.tokens or corpus.tokens
     own_unit = corpus.unit if kind == corpus.tokens else None
     unit = options.unit or own_unit or ("line" if counted and kind == "word" else "stream")
-    tokeniser = _tokeniser(kind, options, corpus.line_tokens or (kind, unit) != ("word", "stream"))
+    line_tokens = corpus.line_tokens or (kind, unit) != ("word", "stream")
+    tokeniser = Tokeniser(kind, options.lower, options.split_punctuation, line_tokens)
     splits = corpus.read().items()
     return tokeniser, {s: _scan_split(name, s, text, tokeniser, unit) for s, text in splits}
 
@@ -156,8 +154,10 @@ def _scan_split(name: str, split: str, text: str, tokeniser: Tokeniser, unit: st
 
 
 def _scan_own_text(source: Source, options: TextOptions, counted: bool) -> tuple[Tokeniser, Scan]:
-    tokeniser = _tokeniser(options.tokens or "word", options)
+    tokeniser = Tokeniser(options.tokens or "word", options.lower, options.split_punctuation)
     name, blocks = _open(source, options.encoding)
+    if name.lower().endswith((".tsv", ".csv")):
+        log.warning("%s is read as running text. If it is a table of counts, use `lm table`", name)
     opening = next(blocks, "")
     sentences = tokeniser.kind == "word" and (counted or _lines_are_sentences(opening))
     unit = options.unit or ("line" if sentences else "stream")

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from lm.errors import UserError
 from lm.text.reading import clean
 
 KINDS = ("word", "char", "byte")
@@ -34,6 +35,12 @@ class Tokeniser:
     lower: bool = False
     split_punctuation: bool = False
     line_tokens: bool = True  # False where a line break is mere white space, as in Brown
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UserError(f"--tokens is one of {', '.join(KINDS)}, not {self.kind!r}")
+        if self.split_punctuation and self.kind != "word":
+            raise UserError(f"--split-punctuation is for --tokens word, not {self.kind}")
 
     def split(self, text: str) -> list[str]:
         """The tokens of `text`, with LINE_BREAK for each line break."""

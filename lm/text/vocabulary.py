@@ -12,7 +12,6 @@ from lm.text.tokens import (
     BOUNDARY,
     BYTE_VALUES,
     END_TOKEN,
-    KINDS,
     LINE_BREAK,
     MARKERS,
     UNKNOWN,
@@ -32,6 +31,8 @@ class Vocabulary:
     def __init__(self, types: Iterable[str], tokeniser: Tokeniser | None = None) -> None:
         self.tokeniser = tokeniser or Tokeniser()
         kept = dict.fromkeys(token for token in types if token not in MARKERS)
+        if self.kind == "byte" and (strays := kept.keys() - BYTE_VALUES.keys()):
+            raise UserError(f"{min(strays)!r} is not a byte, in a vocabulary of bytes")
         self.tokens = [END_TOKEN, UNKNOWN_TOKEN, *kept]
         self._ids = {token: i for i, token in enumerate(self.tokens)} | MARKERS
 
@@ -87,9 +88,8 @@ class Vocabulary:
 
         def word(i: int) -> str:
             nonlocal needs_space
-            piece = LINE_BREAK if i == BOUNDARY else " " * needs_space + self.tokens[i]
-            needs_space = i != BOUNDARY
-            return piece
+            space, needs_space = " " if needs_space else "", i != BOUNDARY
+            return LINE_BREAK if i == BOUNDARY else space + self.tokens[i]
 
         def char(i: int) -> str:
             return {BOUNDARY: LINE_BREAK, UNKNOWN: REPLACEMENT}.get(i, self.tokens[i])
@@ -114,7 +114,6 @@ class Vocabulary:
             vocabulary = cls(map(str, tokens), Tokeniser(**fields))
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"the vocabulary is damaged ({error})") from error
-        bad_bytes = vocabulary.kind == "byte" and not BYTE_VALUES.keys() >= set(tokens[2:])
-        if vocabulary.tokens != tokens or vocabulary.kind not in KINDS or bad_bytes:
+        if vocabulary.tokens != tokens:
             raise UserError("the vocabulary is damaged")
         return vocabulary

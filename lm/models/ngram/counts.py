@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lm.errors import UserError
+from lm.memory import check_memory
 from lm.models.ngram.trie import ABSENT, Trie, next_contexts
 from lm.text import BOUNDARY, Text
 
@@ -47,6 +48,7 @@ def count_text(text: Text, vocabulary_size: int, order: int) -> Counts:
         expected = sum(map(len, counts)) + np.minimum(places[k:], trie.size(k)).sum()
         if expected > MAX_NGRAMS:
             raise _too_large(order, expected)
+        check_memory(expected * BYTES_EACH, f"--order {order}", "Choose a lower order")
         rows = next_contexts(rows, text.ids, k, text.unit)
         fits = rows != ABSENT
         rows[fits] = trie.grow(rows[fits], text.ids[fits])

@@ -108,7 +108,10 @@ class NGram(LanguageModel):
 
     def fraction(self, token: str, context: str = "") -> Fraction:
         """p(token | context), exactly: 5/13 where `prob` gives 0.3846…"""
-        return self.fractions([*self._encode(context), self._one_id(token)])[-1]
+        tokens = [token] if token in self.vocabulary else self.vocabulary.split(token)
+        if len(tokens) != 1:
+            raise UserError(f"{token!r} is {len(tokens)} tokens, and `fraction` takes one")
+        return self.fractions([*self._encode(context), self.vocabulary.id_of(tokens[0])])[-1]
 
     def fractions(self, ids: Iterable[int]) -> list[Fraction]:
         """The exact probability of each token in turn, after the start marker."""

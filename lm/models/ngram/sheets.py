@@ -1,0 +1,117 @@
+"""Finding a table of counts in a file, as people type one and spreadsheets save one."""
+
+import csv
+import logging
+import re
+from decimal import Decimal
+from itertools import product
+from typing import NamedTuple
+
+SEPARATORS = "\t;,| "  # in order of preference
+MAX_COUNT = 10**15  # below 2**53, so a float holds it exactly
+NUMBER_LIKE = re.compile(r"[-+(]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[%)]?")
+BLANKS = ("", "-", "–", "—")  # ways to write a count of 0
+
+log = logging.getLogger("lm")
+
+
+class BadRow(Exception):
+    """Carries a line number and a reason up to the caller that knows the file's name."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def __str__(self) -> str:
+        return repr(" ".join(filter(None, self.cells)))
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether it is a label followed, somewhere, by a number."""
+        return any(map(NUMBER_LIKE.fullmatch, [cell for cell in self.cells if cell][1:]))
+
+
+def split_rows(lines: list[str]) -> list[Row]:
+    """The rows that aren't empty, split in the first way that gives most of them counts."""
+    sample = [line for line in lines if line.strip()][:200]
+    ways = list(product((False, True), SEPARATORS))
+    scores = [sum(Row(0, _cells(line, *way)).has_counts for line in sample) for way in ways]
+    way = next((w for w, score in zip(ways, scores, strict=True) if 2 * score > max(scores)), None)
+    if way is None:
+        return []
+    rows = (Row(number, _cells(line, *way)) for number, line in enumerate(lines, 1))
+    empty = re.compile(r"(:?-{3,}:?)?")  # or the rule under a Markdown table's header
+    return [row for row in rows if not all(map(empty.fullmatch, row.cells))]
+
+
+def _cells(line: str, count_first: bool, separator: str) -> list[str]:
+    """The cells of a line. A count that comes first, as `uniq -c` writes it, moves to the end."""
+    line = line.strip() if separator == " " else line
+    try:
+        (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+    except csv.Error:
+        cells = line.split(separator)  # a quotation mark that quotes nothing is a word
+    cells = [cell.strip() for cell in cells]
+    return cells[1:] + cells[:1] if count_first else cells
+
+
+def find_table(rows: list[Row]) -> list[Row]:
+    """The table, with its header if it has one: no titles above, notes below or empty columns.
+
+    A title has fewer cells than the table. Any wider row belongs to it, so that a row with a
+    mistake is reported, not dropped.
+    """
+    counted = [i for i, row in enumerate(rows) if row.has_counts]
+    width = max(rows[i].filled for i in counted[:3])
+    # A grid's header is one cell short of the width: its corner.
+    start = next(i for i, row in enumerate(rows) if row.filled + _may_head_grid(rows, i) >= width)
+    end = counted[-1] + 1
+    while end < len(rows) and rows[end].filled >= max(width - 1, 2):
+        end += 1
+    for row in rows[:start] + rows[end:]:
+        log.info("line %d is left out of the table: %s", row.line, row)
+    table = rows[start:end]
+    used = {i for row in table for i, cell in enumerate(row.cells) if cell}
+    return [Row(line, [c for i, c in enumerate(cells) if i in used]) for line, cells in table]
+
+
+def _may_head_grid(rows: list[Row], i: int) -> bool:
+    below = rows[i + 1 : i + 2]
+    return not rows[i].cells[0] or (rows[i].filled > 1 and bool(below) and mostly_numbers(below))
+
+
+def mostly_numbers(rows: list[Row]) -> bool:
+    """Whether the cells between the first column and the last are counts rather than words."""
+    inner = [cell for row in rows for cell in row.cells[1:-1]]
+    return 2 * sum(c in BLANKS or bool(NUMBER_LIKE.fullmatch(c)) for c in inner) > len(inner)
+
+
+def read_counts(rows: list[Row]) -> list[list[int]]:
+    """The whole numbers in rows that hold nothing else."""
+    # Beside a plain 20, a count of 1,200 is grouped in thousands. Otherwise it may be a decimal.
+    has_plain = any(cell.isdecimal() for row in rows for cell in row.cells)
+    return [[_read_count(cell, row.line, has_plain) for cell in row.cells] for row in rows]
+
+
+def _read_count(cell: str, line: int, has_plain: bool) -> int:
+    """1200 may also be written 1200.0, 1200,00, 1.2E+03, or grouped as in 1,200 and 1 200."""
+    if cell in BLANKS:
+        return 0
+    if not has_plain and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+        raise BadRow(line, f"{cell} could be a decimal or thousands; write counts in plain digits")
+    if grouped := re.fullmatch(r"([1-9]\d{0,2}([.,'’\s])\d{3}(?:\2\d{3})*)([.,]0+)?", cell):
+        number = Decimal(grouped[1].replace(grouped[2], ""))
+    elif re.fullmatch(r"\+?\d+([.,]\d*)?([eE][-+]?\d{1,3})?", cell):
+        number = Decimal(cell.replace(",", "."))
+    else:
+        number = None
+    if number is None or number != number.to_integral():
+        raise BadRow(line, f"{cell!r} is not a count: a whole number, 0 or more")
+    if number > MAX_COUNT:
+        raise BadRow(line, f"{cell} is above the largest count, {MAX_COUNT:,}")
+    return int(number)

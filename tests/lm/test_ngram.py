@@ -1,0 +1,207 @@
+"""The counted model, against worked values, published figures and a slow textbook version."""
+
+import math
+from collections import Counter
+from fractions import Fraction as F
+
+import numpy as np
+import pytest
+
+import lm
+from lm.errors import UserError
+from lm.models.ngram import counts
+from lm.text import BOUNDARY, Text
+from tests.lm.counted import EVERY_SMOOTHING, SMOOTHED, fit, needs_corpora, zipf_lines
+
+TRAIN, TEST = zipf_lines(250), [*zipf_lines(12, seed=1), "w0 new w1 w0"]
+
+
+class Textbook:
+    """Each smoothing straight from its definition, with dictionaries and padded sentences."""
+
+    def __init__(self, lines, n, tokens):
+        self.n, self.tokens = n, tokens
+        self.c = Counter(g[k:] for line in lines for g in self.ngrams(line) for k in range(n))
+
+    def ngrams(self, line):
+        words = [word if word in self.tokens else "<unk>" for word in line.split()]
+        padded = ("<s>",) * (self.n - 1) + (*words, "</s>")
+        return [padded[i : i + self.n] for i in range(len(words) + 1)]
+
+    def total(self, h):
+        return sum(self.c[*h, w] for w in self.tokens)
+
+    def add_k(self, g, k):
+        return (self.c[g] + k) / (self.total(g[:-1]) + k * len(self.tokens))
+
+    def interpolate(self, g, weights):
+        terms = [(weights[0], F(1, len(self.tokens)))]
+        for order in range(1, self.n + 1):
+            if total := self.total(g[-order:-1]):
+                terms.append((weights[order], F(self.c[g[-order:]], total)))
+        return sum(λ * p for λ, p in terms) / sum(λ for λ, _ in terms)
+
+    def kneser_ney(self, discounts):
+        real = {g: c for g, c in self.c.items() if g[1:2] != ("<s>",)}
+        adjusted = Counter(g[1:] for g in real)
+        adjusted.update({g: c for g, c in real.items() if len(g) == self.n or g[0] == "<s>"})
+        by_order = {
+            k: discounts(Counter(c for g, c in adjusted.items() if len(g) == k))
+            for k in range(1, self.n + 1)
+        }
+
+        def p(g):
+            if not g:
+                return F(1, len(self.tokens))
+            seen = [adjusted[*g[:-1], w] for w in self.tokens]
+            if not sum(seen):
+                return p(g[1:])
+            D = (0, *by_order[len(g)])
+            freed = sum(D[min(c, 3)] for c in seen)
+            return (adjusted[g] - D[min(adjusted[g], 3)] + freed * p(g[1:])) / sum(seen)
+
+        return p
+
+
+def chen_and_goodman(n):
+    if n[1] and n[2] and n[3]:
+        Y = F(n[1], n[1] + 2 * n[2])
+        D = 1 - 2 * Y * n[2] / n[1], 2 - 3 * Y * n[3] / n[2], 3 - 4 * Y * n[4] / n[3]
+        if min(D) > 0:
+            return D
+    return F(1, 2), F(1), F(3, 2)
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+@pytest.mark.parametrize("options", SMOOTHED, ids=lambda options: options["smoothing"])
+def test_each_smoothing_matches_its_definition(options, order):
+    model = fit(TRAIN, order=order, **options)
+    book = Textbook(TRAIN, order, model.vocabulary.tokens)
+    p = {
+        "add-k": lambda g: book.add_k(g, F(1, 2)),
+        "interpolation": lambda g: book.interpolate(g, [F(str(w)) for w in model.options.weights]),
+        "kneser-ney": book.kneser_ney(lambda n: [F(3, 5)] * 3),
+        "modified-kneser-ney": book.kneser_ney(chen_and_goodman),
+    }[options["smoothing"]]
+    expected = [p(g) for line in TEST for g in book.ngrams(line)]
+    text = Text.from_string(TEST, model.vocabulary, "line")
+    assert model.fractions(text.ids) == expected
+    np.testing.assert_allclose(np.exp(model.log_probs(text)), np.array(expected, float), rtol=1e-10)
+
+
+@pytest.mark.parametrize("tokens", ["word", "char"])
+@pytest.mark.parametrize("unit", ["line", "stream"])
+@pytest.mark.parametrize("options", EVERY_SMOOTHING, ids=lambda options: options["smoothing"])
+def test_token_by_token_sums_to_one_and_equals_the_whole_text(options, unit, tokens, tmp_path):
+    model = fit(TRAIN, order=4, unit=unit, tokens=tokens, **options)
+    text = Text.from_string(TEST[-4:], model.vocabulary, unit)
+    state, stepwise = model.start(), []
+    for read, target in zip([BOUNDARY, *text.ids], text.ids, strict=False):
+        log_probs, state = model.advance(state, np.array([read]))
+        assert np.exp(log_probs).sum() == pytest.approx(1, abs=1e-12)
+        stepwise.append(log_probs[0, target])
+    np.testing.assert_allclose(stepwise, model.log_probs(text), rtol=1e-12)
+    loaded = lm.load(model.save(tmp_path / "model.safetensors"))
+    np.testing.assert_array_equal(loaded.log_probs(text), model.log_probs(text))
+
+
+def test_a_stream_carries_its_history_over_a_line_break():
+    lines = ["a b", "c d"] * 3
+    assert fit(lines, smoothing="none", unit="stream").prob("c", "a b\n") == 1
+    assert fit(lines, smoothing="none", unit="line").fraction("c", "a b\n") == F(1, 2)
+
+
+def test_the_worked_kneser_ney_bigram():
+    model = fit(["a b", "a c"], order=2, smoothing="kneser-ney", discount=0.75)
+    unseen = [model.fraction(token, "z") for token in ("a", "b", "c", "</s>", "<unk>")]
+    assert unseen == [F(17, 100), F(17, 100), F(17, 100), F(37, 100), F(12, 100)]
+    assert model.evaluate(["a z"]).perplexity == pytest.approx(3.5196, abs=5e-5)
+
+
+def test_the_end_of_a_line_is_predicted_and_its_start_is_not():
+    model = fit(TRAIN)
+    assert model.evaluate(["a b"]).tokens == 3
+    lines = ["w0", "w1 w0", "w2 w0 w1 w0 w3"]
+    together = model.evaluate(lines)
+    assert together.tokens == 11
+    alone = [model.evaluate([line]) for line in lines]
+    assert together.loss * 11 == pytest.approx(sum(each.loss * each.tokens for each in alone))
+
+
+def test_an_unseen_ngram_with_no_smoothing_is_named_with_its_line():
+    result = fit(["a b", "a c"], order=2, smoothing="none").evaluate(["a b", "", "a b c"])
+    assert result.perplexity == math.inf
+    assert (result.impossible.ngram, result.impossible.line) == (["b", "c"], 3)
+
+
+def test_too_few_counts_fall_back_to_fixed_discounts_and_say_so(caplog):
+    model = fit(["a b", "a c"], order=2)
+    assert "0.5, 1, 1.5" in caplog.text
+    assert model.describe()["discounts of 2-grams"] == [0.5, 1, 1.5]
+    assert model.distribution("a").sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("options", SMOOTHED, ids=lambda options: options["smoothing"])
+def test_independent_uniform_tokens_cannot_be_predicted(options):
+    train, test = ([" ".join(row)] for row in np.random.default_rng(0).choice([*"abcd"], (2, 3000)))
+    assert 3.95 < fit(train, **options).evaluate(test).perplexity < 4.2
+
+
+def test_given_weights_run_from_the_unigram_up():
+    model = fit(["a b", "a c"], order=2, smoothing="interpolation", weights=(0.25, 0.75))
+    assert model.fraction("b", "a") == F(1, 4) * F(1, 6) + F(3, 4) * F(1, 2)
+
+
+def test_fitted_weights_are_the_best_on_the_validation_text():
+    valid = zipf_lines(300, seed=2) + TRAIN[:60]
+    model = fit(TRAIN, valid, smoothing="interpolation")
+    for i in range(4):
+        for factor in (0.6, 1.5):
+            weights = np.array(model.options.weights)
+            weights[i] *= factor
+            other = fit(TRAIN, smoothing="interpolation", weights=weights / weights.sum())
+            assert other.evaluate(valid).loss > model.evaluate(valid).loss - 2e-4
+
+
+def test_without_validation_weights_are_fitted_on_text_that_was_not_counted():
+    # These words are independent. Only counts that had seen the same lines would favour 4-grams.
+    weights = fit(TRAIN, order=4, smoothing="interpolation").options.weights
+    assert weights[1] > 0.5 > weights[4]
+
+
+def test_an_order_beyond_the_longest_line_changes_nothing():
+    low, high = (fit(["a b", "a c"], order=order).evaluate(["a b c"]).loss for order in (5, 20))
+    assert low == high
+
+
+def test_a_huge_order_is_refused_with_its_size(monkeypatch):
+    with pytest.raises(UserError, match=r"1,000,000,000 is too large.* 2,005,003 n-grams.*GB"):
+        fit(["a b " * 1000], order=10**9)
+    monkeypatch.setattr(counts, "MAX_NGRAMS", 5000)
+    fit(TRAIN, order=3, unit="stream")
+    with pytest.raises(UserError, match=r"--order 20 is too large.*n-grams"):
+        fit(TRAIN, order=20, unit="stream")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 0.5}, "--k is for --smoothing add-k"),
+        ({"smoothing": "kneser-ney", "discount": 1.5}, "--discount must be at most 1"),
+        ({"smoothing": "interpolation", "weights": (0.5, 0.5)}, "needs 3 values"),
+        ({"smoothing": "interpolation", "weights": (0.5, 0.5, 0.5)}, "add up to 1"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, message):
+    with pytest.raises(UserError, match=message):
+        fit(TRAIN, **options)
+
+
+@needs_corpora
+@pytest.mark.parametrize(
+    ("corpus", "order", "perplexity", "predictions"),
+    [("ptb", 3, 148.3, 82_430), ("ptb", 5, 141.2, 82_430), ("brown", 5, 329.8, 161_192)],
+)
+def test_published_perplexities(corpus, order, perplexity, predictions):
+    result = fit(corpus, order=order).evaluate(corpus)
+    assert (round(result.perplexity, 1), result.tokens) == (perplexity, predictions)
