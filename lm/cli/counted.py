@@ -19,6 +19,7 @@ class TableOptions(NGramOptions):
 
     order: int = option(None, "n (default: the table's own)")
     smoothing: str = "none"
+    weights: tuple[float, ...] | None = option(None, "interpolation's weights, from the unigram up")
 
 
 def export_arguments(parser: Parser) -> None:
@@ -57,8 +58,8 @@ def _output(args: Namespace, suffix: str) -> Path:
 
 
 def _report(args: Namespace, model: NGram, path: Path) -> None:
-    order, size = model.options.order, len(model.vocabulary)
+    order = model.options.order
     if args.json:
-        say_json({"output": str(path), "order": order, "vocabulary": size})
+        say_json({"output": str(path), "order": order})
     else:
-        say(f"wrote {path}: order {order}, vocabulary {size:,}")
+        say(f"wrote {path}, a {order}-gram model")
