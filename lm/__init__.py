@@ -1,36 +1,25 @@
 """A zoo of language models, from counted bigrams to transformers, behind one interface.
 
-model = lm.train("gru", "shakespeare", minutes=2)
-model.generate("ROMEO:", top_p=0.9, seed=1)
+    model = lm.train("gru", "shakespeare", minutes=2)
+    model.generate("ROMEO:", top_p=0.9, seed=1)
+
+The public names are listed in lm/api.py. They load on first use, so `lm --help` waits for nothing.
 """
 
-from lm import models, text, training
-from lm.comparing import compare
-from lm.core import LanguageModel
-from lm.errors import UserError
-from lm.loading import load
-from lm.mixing import mix
-from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
-from lm.options import option
-from lm.plots import training_curves
-from lm.training import train
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "MODELS",
-    "LanguageModel",
-    "LogLinear",
-    "NGram",
-    "NeuralModel",
-    "SequenceModel",
-    "UserError",
-    "WindowModel",
-    "compare",
-    "load",
-    "mix",
-    "models",
-    "option",
-    "text",
-    "train",
-    "training",
-    "training_curves",
-]
+if TYPE_CHECKING:
+    from lm.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __dir__():
+        raise AttributeError(f"module 'lm' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    api = importlib.import_module("lm.api")
+    globals().update({name: getattr(api, name) for name in [*api.__all__, "__all__"]})
+    return list(globals())

@@ -1,4 +1,4 @@
-"""What `compare` and `mix` both need: models by name, and proof that they predict the same things."""
+"""What `compare` and `mix` both need: models by name, known to predict the same tokens."""
 
 import dataclasses
 import os

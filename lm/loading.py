@@ -25,7 +25,11 @@ COUNTED = (".arpa", ".arpa.gz", ".tsv", ".csv")
 
 
 def load(
-    path: PathLike, model: Family | str | Sequence[Family | str] | None = None, **keywords: Any
+    path: PathLike,
+    model: Family | str | Sequence[Family | str] | None = None,
+    *,
+    encoding: str = "utf-8",
+    **keywords: Any,
 ) -> LanguageModel:
     """Load a saved model, an ARPA file or a table of counts, onto the current device.
 
@@ -35,16 +39,12 @@ def load(
     """
     path = Path(path).expanduser()
     if not is_safetensors(path):
-        if path.name.lower().endswith(COUNTED):
-            return read_counted(path, **keywords)
-        raise UserError(
-            f"{path} is not a model: neither a file that lm saved, nor named *.arpa, *.tsv or *.csv"
-        )
+        return _load_text(path, keywords | {"encoding": encoding})
     named = [model] if isinstance(model, type | str) else model or []
     classes = [find_model(each) for each in named]
     file = ModelFile.read(path)
     try:
-        return _rebuild(file, path, classes, keywords)
+        return _rebuild(file, classes, keywords)
     except UserError as error:
         raise UserError(f"cannot load {path}: {error}") from error
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -54,19 +54,39 @@ def load(
         raise damaged(path, f"its arrays don't fit its settings ({error})") from error
 
 
+def _load_text(path: Path, keywords: dict[str, Any]) -> LanguageModel:
+    if path.suffix == ".safetensors":
+        raise UserError(f"{path} is damaged or not a model: it doesn't start as safetensors do")
+    try:
+        return read_counted(path, **keywords)
+    except UserError as error:
+        if path.name.lower().endswith(COUNTED):
+            raise
+        raise UserError(
+            f"{path} is not a model file, an ARPA file or a table of counts ({error})"
+        ) from error
+
+
 def _rebuild(
-    file: ModelFile, path: Path, classes: list[Family], keywords: dict[str, Any]
+    file: ModelFile, classes: list[Family], keywords: dict[str, Any], is_part: bool = False
 ) -> LanguageModel:
     if file.parts:
-        parts = [_rebuild(part, path, classes, keywords) for part in file.parts]
+        parts = [_rebuild(part, classes, keywords, is_part=True) for part in file.parts]
         return Mixture.from_parts(file, parts)
+    family = _family_of(file, classes)
+    if is_part:  # a keyword may be meant for another part
+        keywords = {k: v for k, v in keywords.items() if k in family.Options.__dataclass_fields__}
+    return family.from_file(file, **keywords)
+
+
+def _family_of(file: ModelFile, classes: list[Family]) -> Family:
     if file.user_class is None:
         if file.model not in MODELS:
             raise UserError(f"this lm has no model {file.model!r}; install a newer minigrad-lm")
-        return MODELS[file.model].from_file(file, **keywords)
+        return MODELS[file.model]
     for cls in classes:
         if cls.__name__ == file.user_class:
-            return cls.from_file(file, **keywords)
+            return cls
     raise UserError(
         f"it was trained with a class of your own, and loading runs only code that you name. Give "
         f"--model FILE.py:{file.user_class}, or in Python lm.load(path, model={file.user_class})"

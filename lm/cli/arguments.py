@@ -41,6 +41,12 @@ def add_loading(parser: Parser) -> None:
         metavar="FILE.py:CLASS",
         help="your own class, if the model was trained with one",
     )
+    parser.add_argument(
+        "--model-encoding",
+        default="utf-8",
+        metavar="ENCODING",
+        help="of an ARPA file or a table of counts (default: utf-8)",
+    )
     add_device(parser)
 
 
@@ -60,7 +66,10 @@ def use_device(device: str | None) -> None:
 def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
     """The model in `path` or else `args.file`, on `args.device`."""
     use_device(args.device)
-    return load(args.file if path is None else path, model=args.classes)
+    try:
+        return load(args.file if path is None else path, args.classes, encoding=args.model_encoding)
+    except UserError as error:  # here --encoding is the flag for the text, not for the model
+        raise UserError(str(error).replace("--encoding", "--model-encoding")) from error
 
 
 def counted_model(model: LanguageModel) -> NGram:

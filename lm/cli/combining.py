@@ -12,7 +12,7 @@ from lm.mixing import mix
 from lm.models.mixture import MixtureOptions
 from lm.tables import Table, number
 
-FORMATS = {"text": str, "markdown": Table.markdown, "latex": Table.latex}
+FORMATS = {"text": Table.__str__, "markdown": Table.markdown, "latex": Table.latex}
 
 
 def _add_models(parser: Parser) -> None:

@@ -40,7 +40,9 @@ def models_command(args: Namespace) -> None:
         else:
             flags = textwrap.fill(" ".join(map(flag, options)), 80, break_on_hyphens=False)
             say(textwrap.indent(flags, " " * 13), end="\n\n")
-    if not args.model:
+    if args.model:
+        note("`lm train` may choose other sizes to suit the text; `lm info` shows what it chose.")
+    else:
         note("`lm models MODEL` explains a model's options.")
 
 
@@ -125,7 +127,9 @@ def _summary(model: LanguageModel) -> dict[str, str]:
         steps = f"{record['steps']:,} steps, " if record["steps"] else ""
         spent = f"{steps}{record['tokens']:,} tokens in {record['seconds']:.1f} s"
         fields["trained on"] = f"{record['text']}: {spent} ({record['status']})"
-        fields["trained with"] = _as_flags({k: v for k, v in record["options"].items() if v})
+        fields["trained with"] = _as_flags(
+            {name: value for name, value in record["options"].items() if value is not False}
+        )
     if valid := record.get("valid"):
         measure = "perplexity" if model.causal else "pseudo_perplexity"
         fields["valid"] = f"{measure.replace('_', '-')} {number(valid[measure])} on {valid['text']}"

@@ -142,13 +142,14 @@ def _table(score: Score, exact: list[Fraction]) -> Table:
         for t in score.tokens
     ]
     total = ["all", _tiny_number(score.log_prob), f"{score.bits * len(rows):.2f}"]
+    notes = [f"{score.measure.replace('_', '-')} {number(perplexity_of(score.loss))}"]
     if exact:
         headers.append("exact")
-        total.append(_product(exact))
+        total.append("")
+        notes.append(f"probability {_product(exact)}")
         rows = [[*row, str(fraction)] for row, fraction in zip(rows, exact, strict=True)]
-    measure = f"{score.measure.replace('_', '-')} {number(perplexity_of(score.loss))}"
     # A cloze model's factors don't multiply to the probability of anything.
-    return Table(headers, rows, total=total if score.causal else None, notes=[measure])
+    return Table(headers, rows, total=total if score.causal else None, notes=notes)
 
 
 def _tiny_number(log_prob: float) -> str:

@@ -28,6 +28,7 @@ class SampleOptions(BaseOptions):
     beam: int | None = option(
         None, "search for the likeliest text, keeping this many candidates", minimum=1
     )
+    unknown: bool = option(True, "let a model of words write <unk>")
     seed: int | None = option(None, "the same seed gives the same text", minimum=0)
 
     def __post_init__(self) -> None:
@@ -73,7 +74,7 @@ def sample(
     log_probs, state = read_prefix(model, prefix)
     stop = BOUNDARY if model.unit == "line" else None
     for _ in range(options.length_for(model.vocabulary)):
-        token = draw(_allowed(model, log_probs)[0], options, rng)
+        token = draw(_allowed(model, log_probs, options)[0], options, rng)
         if token == stop:
             return
         yield token
@@ -130,7 +131,7 @@ def beam_search(
     done: list[tuple[float, int, int]] = []  # score, number of steps, row after that many steps
 
     for _ in range(options.length_for(model.vocabulary)):
-        totals = (scores[:, None] + _allowed(model, log_probs)).ravel()
+        totals = (scores[:, None] + _allowed(model, log_probs, options)).ravel()
         kept = likeliest(totals, width)
         scores, (rows, tokens) = totals[kept], np.divmod(kept, size)
         if model.unit == "line":
@@ -166,10 +167,10 @@ def likeliest(scores: np.ndarray, count: int) -> np.ndarray:
     return candidates[np.argsort(-scores[candidates], kind="stable")[:count]]
 
 
-def _allowed(model: Reader, log_probs: np.ndarray) -> np.ndarray:
-    """A float64 copy (rows, V) without the unknown token, if that isn't a word: it has no text."""
+def _allowed(model: Reader, log_probs: np.ndarray, options: SampleOptions) -> np.ndarray:
+    """A float64 copy (rows, V) to choose from. An unknown character has no spelling to write."""
     scores = log_probs.astype(np.float64)
-    if model.vocabulary.kind != "word":
+    if not options.unknown or model.vocabulary.kind != "word":
         scores[:, UNKNOWN] = -np.inf
     return scores
 

@@ -122,7 +122,8 @@ class LanguageModel:
             if len(sides) != 2:
                 raise UserError(f"{self.name} fills in a blank: write ___ once, as in 'I ___ food'")
             before, after = map(self._encode, sides)
-            ids = np.array([*before, UNKNOWN, *after, BOUNDARY], dtype=np.int32)
+            end = [BOUNDARY] * self.vocabulary.tokeniser.line_tokens
+            ids = np.array([*before, UNKNOWN, *after, *end], dtype=np.int32)
             log_probs = self.fill(ids, len(before))
         return np.exp(log_probs, dtype=np.float64)
 

@@ -1,0 +1,28 @@
+"""The names that `import lm` offers."""
+
+from lm.comparing import compare
+from lm.core import LanguageModel
+from lm.errors import UserError
+from lm.loading import load
+from lm.mixing import mix
+from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
+from lm.options import option
+from lm.plots import training_curves
+from lm.training import train
+
+__all__ = [
+    "MODELS",
+    "LanguageModel",
+    "LogLinear",
+    "NGram",
+    "NeuralModel",
+    "SequenceModel",
+    "UserError",
+    "WindowModel",
+    "compare",
+    "load",
+    "mix",
+    "option",
+    "train",
+    "training_curves",
+]
