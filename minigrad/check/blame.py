@@ -1,0 +1,153 @@
+"""`gradcheck`: check a function as a whole, then its ops one by one to find the one at fault."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from minigrad.check.anomaly import AnomalyError, detect_anomaly
+from minigrad.check.calls import Call, OpCall, call_of
+from minigrad.check.problem import frozen_randomness
+from minigrad.check.report import GradcheckError, Report
+from minigrad.check.search import NOT_FINITE, check_gradients, check_values
+from minigrad.check.source import name_of, rule_at
+from minigrad.core.graph import OPS, Node, enable_grad
+from minigrad.core.tensors import Tensor
+from minigrad.nn.module import Module
+
+OP_ELEMENTS = 32  # when an op is rechecked, larger arguments go by directions
+
+
+def gradcheck(
+    f: Callable[..., Any],
+    *inputs: Any,
+    order: int = 1,
+    seed: int = 0,
+    elements: int | None = None,
+    raise_on_failure: bool = True,
+) -> Report:
+    """Check the gradients of f(*inputs) against finite differences, in float64.
+
+    f is a function or a module. It is checked by the inputs that need gradients (all floats, if
+    none does) and by every parameter that it uses. `order=2` checks second derivatives too. Up to
+    `elements` elements are checked one by one, and the rest along random directions.
+    """
+    __tracebackhide__ = True  # pytest shows the caller's line, and then the report
+    if order not in (1, 2):
+        raise ValueError(f"gradcheck: the order is 1 or 2, not {order!r}")
+    if not callable(f):
+        raise TypeError(f"gradcheck: f must be a function or a module, not {type(f).__name__}")
+    with frozen_randomness() as rewind, _buffers_kept(f), enable_grad(), np.errstate(all="ignore"):
+        call = call_of(f, inputs, rewind)
+        report = _first_order(call, seed, elements)
+        if report and order == 2:
+            report = replace(_second_order(call, seed, elements), order=2)
+    report.function = name_of(f)
+    if raise_on_failure and not report:
+        raise GradcheckError(report)
+    return report
+
+
+def _first_order(call: Call, seed: int, elements: int | None) -> Report:
+    problem = call.problem()
+    if not (report := check_values(problem)):
+        return _trace_anomaly(call, report)
+    report = check_gradients(problem, seed, elements, explain=False)
+    if report:
+        if not any(each.unresolved or each.kinks for each in report.inputs):
+            return report
+        # What noise or a kink hides in the whole may be plain in the op alone.
+        users = {node: at for node, at in call.nodes().items() if node.op not in OPS.values()}
+        return _blamed(report, users, seed, order=1)
+    report = _blamed(report, call.nodes(), seed, order=1)
+    if report.op is None and report.numeric is not None and report.cause != NOT_FINITE:
+        report = check_gradients(problem, seed, elements, explain=True)
+        report.notes.append(
+            "No recorded op is wrong on its own. Either some of the work is outside the graph "
+            "(detach, numpy, item, no_grad), or ops that sit on kinks make a smooth whole."
+        )
+    return _trace_anomaly(call, report) if report.op is None else report
+
+
+def _second_order(call: Call, seed: int, elements: int | None) -> Report:
+    """The gradient is a function too, and its first derivatives are the second ones."""
+    report = _check_derivative(call, seed, elements, explain=False)
+    if report:
+        return report
+    report = _blamed(report, call.nodes(), seed, order=2)
+    if report.op is not None and report.inputs:
+        # That op's rule may be right, and made of an op whose own rule is not.
+        deeper = _blamed(Report(inputs=report.inputs), call.derivative(seed).nodes(), seed, order=1)
+        report = report if deeper else deeper
+    return report
+
+
+def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool) -> Report:
+    try:
+        problem = call.derivative(seed).problem()
+        finite = problem.finite.all()
+    except Exception as error:
+        return Report(
+            failure=f"The backward pass can't be recorded: {type(error).__name__}: {error}",
+            notes=["For higher derivatives, write a rule with operators and minigrad's ops."],
+        )
+    if not finite and not isinstance(call, OpCall):
+        return check_values(problem)
+    return check_gradients(problem, seed, elements, explain)
+
+
+def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int) -> Report:
+    """The report of the first op that fails on its own, or else the one given."""
+    for node in _likeliest_first(nodes):
+        call = OpCall(node)
+        if order == 1:
+            report = check_gradients(call.problem(), seed, OP_ELEMENTS, explain=True)
+        else:
+            report = _check_derivative(call, seed, OP_ELEMENTS, explain=True)
+        if not report:
+            places = {node.op.argument(i): i for i in call.places}
+            report.source = rule_at(node.op, places.get(report.argument, call.places[0]))
+            report.failure = f"The fault is in {node.op.name}. {report.failure}"
+            return replace(report, inputs=whole.inputs, op=node.op.name, called_at=nodes[node])
+    return whole
+
+
+def _likeliest_first(nodes: dict[Node, Any]) -> list[Node]:
+    """The user's ops before ours, and one call of each op before its others."""
+    first = {node.op: node for node in reversed(nodes)}
+    ours = set(OPS.values())
+    return sorted(nodes, key=lambda node: (node.op in ours, first[node.op] is not node))
+
+
+def _trace_anomaly(call: Call, report: Report) -> Report:
+    """If something is not finite, add the op that made it so."""
+    if report.cause == NOT_FINITE and all(np.isfinite(x).all() for x in call.arrays()):
+        try:
+            with detect_anomaly():
+                call.backward(call.arrays(), [np.ones_like(y) for y in call.forward(call.arrays())])
+        except AnomalyError as error:
+            report.op, report.called_at = error.op, error.line
+            report.notes.append(f"It begins in {str(error).splitlines()[0]}")
+    return report
+
+
+@contextmanager
+def _buffers_kept(f: Any) -> Iterator[None]:
+    """A module may keep running statistics, and our many calls must not count in them."""
+    owner = getattr(f, "__self__", f)
+    modules = [module for _, module in owner.named_modules()] if isinstance(owner, Module) else []
+    kept = [(module, dict(vars(module))) for module in modules]
+    for module, attributes in kept:
+        for name, value in attributes.items():
+            if isinstance(value, np.ndarray):
+                vars(module)[name] = value.copy()
+            elif isinstance(value, Tensor) and not value.requires_grad:
+                vars(module)[name] = Tensor(value.array.copy())
+    try:
+        yield
+    finally:
+        for module, attributes in kept:
+            vars(module).clear()
+            vars(module).update(attributes)

@@ -1,0 +1,147 @@
+"""The result of a gradient check, for a terminal, a notebook, pytest or an autograder."""
+
+import html
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+Index = tuple[int, ...]
+
+
+@dataclass
+class InputReport:
+    """How the check of one input went. A probe is one element, or one direction through them all."""
+
+    name: str
+    shape: Index
+    method: str = "elements"  # or "directions"
+    confirmed: int = 0  # probes whose slope was measured, and is right
+    unresolved: int = 0  # probes whose slope is lost in rounding; the claim is that small too
+    kinks: list[Index | None] = field(default_factory=list)  # None: somewhere along a direction
+    worst_error: float = 0.0  # the largest relative error of a probe that was measured
+    wrong: bool = False
+
+    def remarks(self) -> str:
+        places = [_subscript(index) for index in self.kinks if index is not None]
+        where = " at " + ", ".join(places[:3]) + ", ..." * (len(places) > 3) if any(places) else ""
+        remarks = ["WRONG"] * self.wrong + [f"a kink or tie{where}"] * bool(self.kinks)
+        remarks += [f"{self.unresolved} lost in rounding noise"] * bool(self.unresolved)
+        return "; ".join(remarks)
+
+
+@dataclass(repr=False)
+class Report:
+    """True if the check passed. After a failure, whatever is not known is None."""
+
+    function: str = ""
+    inputs: list[InputReport] = field(default_factory=list)
+    failure: str | None = None  # what is wrong, in a sentence
+    order: int = 1  # of the derivative
+    op: str | None = None
+    source: str | None = None  # file:line of the code at fault
+    called_at: str | None = None
+    argument: str | None = None
+    index: Index | None = None  # the worst element of the argument
+    output_index: Index | None = None  # with this, the values are d output[…] / d argument[…]
+    analytic: float | None = None
+    numeric: float | None = None
+    cause: str | None = None  # only if the numbers show it
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+    @property
+    def kinks(self) -> list[tuple[str, Index | None]]:
+        """Each input's name and index where the function has a kink or a tie, or is beside one."""
+        return [(each.name, index) for each in self.inputs for index in each.kinks]
+
+    @property
+    def worst_error(self) -> float:
+        return max((each.worst_error for each in self.inputs), default=0.0)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for strict JSON, which has no NaN or infinity: those become strings."""
+        return _plain({"passed": self.passed, "worst_error": self.worst_error} | asdict(self))
+
+    def to_json(self, indent: int | None = None) -> str:
+        return json.dumps(self.to_dict(), indent=indent)
+
+    def __repr__(self) -> str:
+        sections = [[self._headline()], aligned(self._findings()), aligned(self._table())]
+        sections.append([printable(note) for note in self.notes])
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def _repr_html_(self) -> str:
+        colour = "#2e8540" if self.passed else "#d03030"
+        style = f"border-left: 4px solid {colour}; padding-left: 1em"
+        return f'<pre style="{style}">{html.escape(repr(self))}</pre>'
+
+    def _headline(self) -> str:
+        start = f"{'Second-order g' if self.order == 2 else 'G'}radient check of {self.function}"
+        if not self.passed:
+            return printable(f"{start} FAILED. {self.failure}")
+        if not any(each.confirmed for each in self.inputs):
+            return printable(f"{start} found no fault, but could confirm no slope here.")
+        return printable(f"{start} passed: the worst relative error is {self.worst_error:.1e}.")
+
+    def _findings(self) -> list[list[str]]:
+        element = None if self.index is None else f"{self.argument}{_subscript(self.index)}"
+        if element and self.output_index is not None:
+            element = f"d output{_subscript(self.output_index)} / d {element}"
+        elif element and self.numeric is not None:
+            element += ", with a random upstream gradient"
+        fields = {"op": self.op, "source": self.source, "called at": self.called_at}
+        fields |= {"argument": self.argument, "element": element}
+        for name, value in ("analytic", self.analytic), ("numeric", self.numeric):
+            fields[name] = None if value is None else f"{value:.7g}"
+        return [[name, text] for name, text in (fields | {"cause": self.cause}).items() if text]
+
+    def _table(self) -> list[list[str]]:
+        rows = [
+            [x.name, str(x.shape), x.method, str(x.confirmed), f"{x.worst_error:.1e}", x.remarks()]
+            for x in self.inputs
+        ]
+        return (
+            [["input", "shape", "checked by", "confirmed", "worst error", ""], *rows]
+            if rows
+            else []
+        )
+
+
+class GradcheckError(AssertionError):
+    """A gradient check failed. `report` says where and why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def aligned(rows: list[list[str]], left: int = 99) -> list[str]:
+    """Rows of cells as lines. The columns after the first `left` are set to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{'<' if i < left else '>'}{width}" for i, width in enumerate(widths)]
+    return ["  ".join(["", *map(format, row, formats)]).rstrip() for row in rows]
+
+
+def printable(text: str) -> str:
+    """Control characters are written as Python writes them, so that no terminal obeys them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _subscript(index: Index) -> str:
+    return str(list(index)) if index else ""
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

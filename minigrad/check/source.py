@@ -1,0 +1,46 @@
+"""Places in the source code, as file:line."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from minigrad.core.operation import Op
+
+_OURS = str(Path(__file__).parent.parent / "_")[:-1]  # minigrad's folder, and a separator
+
+
+def caller() -> str | None:
+    """The innermost line now running that is not minigrad's own."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    return None if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def defined_at(function: Any) -> str | None:
+    function = inspect.unwrap(getattr(function, "func", function))  # a partial has `func`
+    code = getattr(function, "__code__", None)
+    return None if code is None else f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def rule_at(op: Op, i: int) -> str | None:
+    """Where the derivative of an op by its argument i is written."""
+    return defined_at(op.rules.get(i) or op.rule or getattr(op, "fast", op))
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    if isinstance(function, Op):
+        return function.name
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def argument_names(function: Any, count: int) -> list[str]:
+    """What a function calls its first `count` arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # written in C, with no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
+    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "inputs")
+    return names + [f"{rest}[{i}]" for i in range(count - len(names))]
