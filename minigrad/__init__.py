@@ -1,5 +1,8 @@
 """minigrad: reverse-mode automatic differentiation on NumPy or CuPy, small enough to read."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from minigrad import nn, optim
 from minigrad.backend import DeviceError, get_device, set_device, synchronize
 from minigrad.core.arithmetic import log, matmul
@@ -42,4 +45,35 @@ from minigrad.ops.layers import affine, dropout, embedding
 from minigrad.ops.reductions import argmax, cumsum, logsumexp, max, mean, min, sum
 from minigrad.ops.shapes import concatenate, flip, pad, split, stack
 
+if TYPE_CHECKING:
+    from minigrad.check.anomaly import AnomalyError, detect_anomaly
+    from minigrad.check.blame import gradcheck
+    from minigrad.check.handwritten import check_backward
+    from minigrad.check.profiling import profile
+    from minigrad.check.report import GradcheckError, Report
+    from minigrad.check.samples import SAMPLES
+    from minigrad.viz import draw, explain
+
 __version__ = "0.1.0"
+
+# The tools load on first use. Each module is listed with the names that it gives.
+_TOOLS = {
+    "check.anomaly": ("AnomalyError", "detect_anomaly"),
+    "check.blame": ("gradcheck",),
+    "check.handwritten": ("check_backward",),
+    "check.profiling": ("profile",),
+    "check.report": ("GradcheckError", "Report"),
+    "check.samples": ("SAMPLES",),
+    "viz": ("draw", "explain"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _TOOLS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"minigrad.{module}"), name)
+    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *(name for names in _TOOLS.values() for name in names)])

@@ -1,0 +1,98 @@
+"""`draw`: from a tensor to a picture of the graph that made it."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from minigrad.core.tensors import Tensor
+from minigrad.viz import player
+from minigrad.viz.boxes import arrange_boxes, shorten
+from minigrad.viz.columns import arrange_columns
+from minigrad.viz.dot import Dot, ends_of
+from minigrad.viz.folding import fold_loops
+from minigrad.viz.labels import add_tokens
+from minigrad.viz.measuring import Measures
+from minigrad.viz.picture import read
+from minigrad.viz.replay import to_open
+from minigrad.viz.unrolling import Unrolled
+
+FORMATS = ("svg", "png", "pdf", "dot", "html")
+
+
+class Drawing:
+    """A picture of a graph as it was when drawn. A notebook shows it; `source` is its DOT."""
+
+    def __init__(self, source: str, page: player.Page) -> None:
+        self.source = source
+        self._page = page
+
+    def render(self, format: str) -> bytes:
+        """The contents of a file in one of the FORMATS."""
+        if format not in FORMATS:
+            raise ValueError(f"a drawing is saved as {', '.join(FORMATS)}; not as {format!r}")
+        if format == "dot":
+            return self.source.encode()
+        if format == "html":
+            return self._page.html(_lay_out(self._page.source, "svg").decode()).encode()
+        return _lay_out(self.source, format)
+
+    def save(self, path: str | os.PathLike) -> Path:
+        """Write a .svg, .png, .pdf or .dot file, or an .html page that plays both passes."""
+        path = Path(path).expanduser()
+        path.write_bytes(self.render(path.suffix.lower().removeprefix(".")))
+        return path
+
+    def _repr_svg_(self) -> str:
+        return self.render("svg").decode()
+
+    def __repr__(self) -> str:
+        return '<Drawing: .save("graph.svg") writes it, as .png, .pdf, .dot or .html too>'
+
+
+def _lay_out(source: str, format: str) -> bytes:
+    """Graphviz comes inside pygraphviz's wheel, so no program is needed."""
+    import pygraphviz
+
+    graph = pygraphviz.AGraph(string=source)
+    if format == "png":
+        graph.graph_attr.update(dpi="144", size="60,60")  # sharp on a slide; within cairo's limit
+    return graph.draw(format=format, prog="dot")
+
+
+def draw(
+    tensor: Tensor,
+    *,
+    gradients: bool | None = None,
+    depth: int | None = None,
+    opened: bool | str | Collection[str] = False,
+    fold: bool | None = None,
+    tokens: Sequence[str] | None = None,
+    plumbing: bool = False,
+    limit: int = 100,
+    title: str | None = None,
+) -> Drawing:
+    """Draw the graph behind a tensor, before or after `backward()`. Nothing in it is changed.
+
+    gradients: show them by number and colour. By default, once `backward()` has been called.
+    depth:     how many levels of modules to open. By default, as many as read well.
+    opened:    draw fused ops as their definitions: all of them, or those named.
+    fold:      draw repeated steps once. By default, where there are too many to write out.
+    tokens:    a label for each step of a loop or a recurrent layer.
+    plumbing:  show reshapes, transposes and casts too.
+    limit:     the most nodes to draw. Beyond it, a gap stands for the middle of the graph.
+    title:     a caption.
+    """
+    names = to_open("draw", tensor, opened)
+    if (depth is not None and depth < 0) or limit < 8:
+        raise ValueError("draw: the depth must be at least 0, and the limit at least 8")
+    words = None if tokens is None else [str(token) for token in tokens]
+    replay = Unrolled(tensor, names)
+    items = add_tokens(read(replay, plumbing), words, replay.known)
+    items = shorten(arrange_boxes(fold_loops(items, fold, words), depth), limit)
+    items = arrange_columns(items)
+    measures = Measures(replay, [end for item in items for end in ends_of(item)])
+    if gradients is None:
+        leaves = (item.members[0] for item in items if item.kind == "parameter")
+        gradients = replay.freed or any(leaf.grad is not None for leaf in leaves)
+    page = player.Page(items, measures, title)
+    return Drawing(Dot(items, measures, gradients, title).source, page)

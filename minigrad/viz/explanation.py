@@ -1,0 +1,194 @@
+"""`explain`: a small graph's chain rule, written out step by step with its numbers."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.core.graph import GraphError, Node
+from minigrad.core.tensors import Tensor
+from minigrad.viz.formulas import argument_names, formula_for, is_local
+from minigrad.viz.labels import index_text
+from minigrad.viz.measuring import Measures, Numbers, local_derivatives
+from minigrad.viz.notation import Latex, Plain
+from minigrad.viz.replay import Replay, nodes_behind, to_open
+
+MOST_OPS = 200
+
+
+class Explanation(str):
+    """A string that shows itself as it is at a prompt, and as mathematics in a notebook."""
+
+    markdown: str
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown
+
+
+def explain(
+    tensor: Tensor, format: str = "text", *, opened: bool | str | Collection[str] = False
+) -> Explanation:
+    """The forward pass and the chain rule, with the numbers, as "text" or "markdown" with LaTeX.
+
+    `opened` writes fused ops out as their definitions. Nothing in the graph is changed.
+    """
+    names = to_open("explain", tensor, opened)
+    if format not in ("text", "markdown"):
+        raise ValueError(f'explain: the format is "text" or "markdown", not {format!r}')
+    if not tensor.requires_grad:
+        raise GraphError(
+            "explain: this tensor depends on none made with requires_grad=True, "
+            "or was computed under no_grad()"
+        )
+    _refuse_if_long(tensor)
+    replay = Replay(tensor, names)
+    _refuse_if_long(replay.root)
+    text, markdown = (_Working(replay, notation).written() for notation in (Plain(), Latex()))
+    explanation = Explanation(text if format == "text" else markdown)
+    explanation.markdown = markdown
+    return explanation
+
+
+def _refuse_if_long(tensor: Tensor) -> None:
+    if (count := len(nodes_behind(tensor))) > MOST_OPS:
+        raise ValueError(
+            f"explain writes out at most {MOST_OPS} ops, and this graph has {count:,}. "
+            "mg.draw shows a graph of any size"
+        )
+
+
+class _Working:
+    """The lines of an explanation. Each is a list of expressions that are equal."""
+
+    def __init__(self, replay: Replay, notation: Plain) -> None:
+        self.notation = notation
+        self.root = replay.root.node or replay.root
+        self.nodes = nodes_behind(replay.root)
+        parents = (parent for node in self.nodes for parent in node.parents)
+        self.leaves = list(dict.fromkeys(p for p in [*parents, self.root] if isinstance(p, Tensor)))
+        self.measures = Measures(replay, [*self.leaves, *self.nodes])
+        if self.measures.missing:
+            advice = "" if replay.known else ". Run the forward pass again, and explain that"
+            raise GraphError(f"explain: {self.measures.missing}{advice}")
+        self.names = {v: notation.name(name) for v, name in self._distinct_names().items()}
+
+    def _distinct_names(self) -> dict[Any, str]:
+        """Those that were given; L for the result; x1, x2... for leaves and v1, v2... for ops."""
+        vertices = [*self.leaves, *self.nodes]
+        stems = {
+            v: v.name or ("L" if v is self.root else "v" if type(v) is Node else "x")
+            for v in vertices
+        }
+        uses = Counter(stems.values())
+        taken, names = set(uses), {}
+        for vertex, stem in stems.items():
+            if uses[stem] > 1 or not (vertex.name or vertex is self.root):
+                stem = next(f"{stem}{n}" for n in range(1, 10**6) if f"{stem}{n}" not in taken)
+            names[vertex] = stem
+            taken.add(stem)
+        return names
+
+    def written(self) -> str:
+        show, values = self.notation.numbers, self.measures.values
+        gradients = self.measures.gradients
+        given = [[self.names[leaf], show(values[leaf])] for leaf in self.leaves]
+        forward = [self._forward(node) for node in self.nodes]
+        results = [
+            [self._d(leaf), show(gradients[leaf])] for leaf in self.leaves if leaf in gradients
+        ]
+        summed = ", for the sum of the result" if self.root.shape not in ((), (1,)) else ""
+        sections = {
+            "Given": given,
+            "Forward": forward,
+            f"Backward{summed}": list(self._backward()),
+            "Gradients": results,
+        }
+        return "\n\n".join(self.notation.section(*each) for each in sections.items() if each[1])
+
+    def _d(self, vertex: Any, of: Any = None) -> str:
+        return self.notation.derivative(
+            self.names[self.root if of is None else of], self.names[vertex]
+        )
+
+    def _filled(self, formula: str, node: Node, numeric: bool = False, only: int = -1) -> str:
+        """The formula with this call's names in it, or its numbers."""
+        texts = defaultdict(list)
+        for i, name in enumerate(argument_names(node)):
+            texts[name].append(self._argument(node, i, numeric))
+        words = {name: ", ".join(each) for name, each in texts.items()}
+        if node.op.name == "affine_cross_entropy" and only > 1:
+            words |= {name: texts[name][only // 2 - 1] for name in "xW"}  # this term's pair
+        elif len(texts.get("W", ())) > 1:
+            words |= {name: f"[{words[name]}]" for name in "xW"}
+        words = {"y": self._vertex(node, numeric), "g": f"({self._d(node)})"} | words
+        return self.notation.formula(formula, words)
+
+    def _vertex(self, vertex: Any, numeric: bool) -> str:
+        return self._factor(self.measures.values[vertex]) if numeric else self.names[vertex]
+
+    def _factor(self, numbers: Numbers) -> str:
+        text = self.notation.numbers(numbers)
+        return f"({text})" if text.startswith("-") else text
+
+    def _argument(self, node: Node, i: int, numeric: bool) -> str:
+        arg = node.args[i]
+        if node.parents[i] is not None:
+            return self._vertex(node.parents[i], numeric)
+        if backend.is_array(arg) or type(arg) in (int, float):
+            return self._factor(Numbers.of(arg))
+        is_index = argument_names(node)[i] == "index" and type(arg) is tuple
+        return self.notation.words(index_text(arg) if is_index else str(arg))
+
+    def _forward(self, node: Node) -> list[str]:
+        formula, _, where = formula_for(node).forward.partition(", where ")
+        line = [self.names[node], self._filled(formula, node)]
+        if not where and all(not getattr(arg, "shape", ()) for arg in node.args):
+            line.append(self._filled(formula, node, numeric=True))
+        line.append(self.notation.numbers(self.measures.values[node]))
+        line[-1] += self._filled(f", where {where}", node) if where else ""
+        return line
+
+    def _backward(self) -> Iterator[list[str]]:
+        """A line for each share. Where several reach one tensor, a line adds them up."""
+        show, gradients = self.notation.numbers, self.measures.gradients
+        uses = Counter(parent for node in self.nodes for parent in node.parents)
+        arrived: dict[Any, list[str]] = defaultdict(list)
+        yield [self._d(self.root), show(gradients[self.root])]
+        for node in reversed(self.nodes):
+            for i, share in enumerate(self.measures.shares.get(node, [])):
+                if share is None:
+                    continue
+                parent = node.parents[i]
+                left = self._d(parent)
+                if uses[parent] > 1:
+                    left += self.notation.words(" via ") + self.names[node]
+                yield [left, *self._chain_rule(node, i, share)]
+                arrived[parent].append(self._factor(share))
+                if len(arrived[parent]) == uses[parent] > 1:
+                    terms = [" + ".join(arrived[parent])] if share.values is not None else []
+                    yield [self._d(parent), *terms, show(gradients[parent])]
+
+    def _chain_rule(self, node: Node, i: int, share: Numbers) -> list[str]:
+        rule = formula_for(node).backward.get(argument_names(node)[i])
+        times, result = self.notation.formula(" · ", {}), self.notation.numbers(share)
+        if rule is not None and not is_local(rule):
+            rule, _, where = rule.partition(", where ")
+            result += self._filled(f", where {where}", node, only=i) if where else ""
+            return [self._filled(rule, node, only=i), result]
+        local = self._d(node.parents[i], node) if rule is None else self._filled(rule, node)
+        local = f"({local})" if rule and re.search(r"^−| [−+] ", rule) else local
+        symbols = self._d(node) + times + local
+        if rule is not None and share.shape != node.shape:  # it was broadcast
+            return [self.notation.formula("Σ ", {}) + symbols, result]
+        if rule is None and np.prod(node.shape) > 1:  # a user's op, which may not be elementwise
+            return [symbols, result]
+        factors = [self.measures.gradients[node], local_derivatives(node)[i]]
+        if any(factor is None or factor.values is None for factor in factors):
+            return [symbols, result]
+        return [symbols, times.join(self._factor(f) for f in factors if f is not None), result]

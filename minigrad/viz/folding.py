@@ -1,0 +1,168 @@
+"""Finding the steps that repeat in a graph, and drawing them once."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.nn import Parameter
+from minigrad.viz.picture import Box, Item, Link, merge, shared_boxes
+from minigrad.viz.unrolling import Loop, Place
+
+LONGEST_STEP = 400  # ops
+FEWEST_FOLDED = 4  # steps: fewer are easier to read written out
+MOST_COLUMNS = 10
+MOST_IN_COLUMNS = 48  # items
+
+Steps = list[list[Item]]
+
+
+def fold_loops(items: list[Item], fold: bool | None, tokens: Sequence[str] | None) -> list[Item]:
+    """Fold each loop, or with `fold` None those too long to lay out as a column for each step.
+
+    An item is left with a place only if it is to stand in such a column.
+    """
+    unrolled: dict[Loop, Steps] = {}
+    for item in items:
+        if item.place:
+            loop, step, _ = item.place
+            if loop not in unrolled:
+                unrolled[loop] = [[] for _ in range(loop.count)]
+            unrolled[loop][step].append(item)
+    into: dict[Item, Item] = {}
+    for loop, steps in unrolled.items():
+        if loop.count > 1 and (fold or (fold is None and not _fits_columns(steps))):
+            into |= _fold(steps, loop.tokens)
+    items = merge(items, into)
+    for _ in range(3):  # loops within loops
+        into = {}
+        for steps in _repeats([item for item in items if item.kind == "op" and not item.place]):
+            into |= _arrange(steps, fold, tokens if tokens and len(tokens) == len(steps) else [])
+        if not into:
+            break
+        items = merge(items, into)
+    return items
+
+
+def _fits_columns(steps: Steps) -> bool:
+    return len(steps) <= MOST_COLUMNS and sum(map(len, steps)) <= MOST_IN_COLUMNS
+
+
+def _arrange(steps: Steps, fold: bool | None, tokens: Sequence[str]) -> dict[Item, Item]:
+    """Fold the runs of equal steps in a hand-written loop, or give its items their columns."""
+    wirings = _wirings(steps)
+    if tokens and (fold is False or (fold is None and _fits_columns(steps))):
+        _place(steps, tokens)
+        return {}
+    into: dict[Item, Item] = {}
+    for _, group in itertools.groupby(range(len(steps)), wirings.__getitem__):
+        run = [steps[t] for t in group]
+        if fold is not False and len(run) >= (2 if fold else FEWEST_FOLDED):
+            into |= _fold(run, tokens if len(run) == len(steps) else [])
+    if not into and _is_recurrent(wirings) and (fold is False or _fits_columns(steps)):
+        _place(steps, tokens)
+    return into
+
+
+def _repeats(ops: list[Item]) -> Iterator[Steps]:
+    """Stretches in which the same ops come round again and again. The longest are taken first."""
+    codes: dict[Any, int] = defaultdict(itertools.count().__next__)
+    kinds = np.array([codes[_kind(item)] for item in ops], np.int32)
+    found = []
+    for period in range(1, min(len(ops) // 2, LONGEST_STEP) + 1):
+        same = np.concatenate([[False], kinds[period:] == kinds[:-period], [False]])
+        starts, stops = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2).T
+        counts = (stops - starts) // period + 1
+        for start, count in zip(starts[counts > 1], counts[counts > 1], strict=True):
+            found.append((-period * (count - 1), period, start, count))
+    taken = np.zeros(len(ops), bool)
+    for _, period, start, count in sorted(found):
+        # Where it meets a stretch that is already taken, it gives up whole steps.
+        free = ~taken[start : start + period * count].reshape(count, period).any(axis=1)
+        first = int(free.argmax())
+        count = int(np.append(free[first:], False).argmin())
+        if count > 1:
+            start += first * period
+            taken[start : start + period * count] = True
+            yield [ops[start + t * period : start + (t + 1) * period] for t in range(count)]
+
+
+def _kind(item: Item) -> tuple:
+    node = item.members[0]
+    return node.op, len(node.args), len(node.shape), len(item.members)
+
+
+def _wirings(steps: Steps) -> list[tuple]:
+    """For each step, where its ops' inputs come from. Steps fold only if these are equal."""
+    where = {item: (t, k) for t, step in enumerate(steps) for k, item in enumerate(step)}
+
+    def origin(source: Item, t: int) -> Any:
+        if source in where:
+            return t - where[source][0], where[source][1]  # how many steps back, and which op
+        return source if source.is_leaf and _is_named(source) else None
+
+    wirings = [
+        tuple(tuple([origin(link.source, t) for link in item.links]) for item in step)
+        for t, step in enumerate(steps)
+    ]
+    # The first step has no step before it, so it reads a starting value in those places.
+    pairs = zip(wirings[0], wirings[1], strict=True)
+    if all(_only_starts(first, second) for first, second in pairs):
+        wirings[0] = wirings[1]
+    return wirings
+
+
+def _is_carry(origin: Any) -> bool:
+    return type(origin) is tuple and origin[0] > 0
+
+
+def _only_starts(first: tuple, second: tuple) -> bool:
+    extra = [origin for origin in first if origin not in second]
+    return len(extra) <= sum(map(_is_carry, second))
+
+
+def _is_recurrent(wirings: list[tuple]) -> bool:
+    """Whether each step reads the one before it, and weights that they all share."""
+    origins = [{origin for op in wiring for origin in op} for wiring in wirings[1:]]
+    shared = set.intersection(*origins)
+    weights = any(type(origin) is Item and origin.kind == "parameter" for origin in shared)
+    return len(wirings) > 2 and len(wirings[0]) > 2 and weights and any(map(_is_carry, shared))
+
+
+def _place(steps: Steps, tokens: Sequence[str]) -> None:
+    loop = Loop(len(steps), list(tokens))
+    for t, step in enumerate(steps):
+        for k, item in enumerate(step):
+            item.place = Place(loop, t, (loop, k))
+
+
+def _fold(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
+    """Put the first step in a box marked with the count. Returns what merges into it."""
+    step_of = {item: t for t, step in enumerate(steps) for item in step}
+    outside = shared_boxes(item for item in step_of if not item.is_leaf)
+    box = Box("fold", f"× {len(steps):,} steps" + (f":  {_abridged(tokens)}" if tokens else ""))
+    into: dict[Item, Item] = {}
+    firsts: dict[Any, Item] = {}
+    for t, step in enumerate(steps):
+        for k, item in enumerate(step):
+            row = item.place.row if item.place else k
+            into[item] = firsts.setdefault(row, item)
+            for i, (source, label, _) in enumerate(item.links):
+                if step_of.get(source, t) != t:
+                    item.links[i] = Link(source, label, carried=True)
+                elif source.is_leaf and source not in step_of and not _is_named(source):
+                    into.setdefault(source, firsts.setdefault((row, i), source))
+            item.place = None
+    for item in steps[0]:
+        item.boxes = (*outside, box, *item.boxes[len(outside) :])
+    return into
+
+
+def _is_named(leaf: Item) -> bool:
+    return any(each.name is not None or isinstance(each, Parameter) for each in leaf.members[:1])
+
+
+def _abridged(tokens: Sequence[str]) -> str:
+    return " ".join(tokens if len(tokens) <= 6 else [*tokens[:4], "…", tokens[-1]])

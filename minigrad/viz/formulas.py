@@ -1,0 +1,152 @@
+"""Each op's formula and derivatives, as they are shown to the reader.
+
+A formula is written in the op's own argument names, with y for its result and g for the gradient
+that arrives at y. An elementwise op lists the local derivative ∂y/∂input, by which g is multiplied.
+Any other lists the product itself, so its entry has g in it.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from minigrad.core.graph import OPS, Node
+
+
+class Formula(NamedTuple):
+    forward: str
+    backward: Mapping[str, str]  # by argument
+
+
+def _op(forward: str, **backward: str) -> Formula:
+    return Formula(forward, backward)
+
+
+def _cell(forward: str, inputs: str, d: str) -> Formula:
+    """d is the gradient before the nonlinearities, for each gate. Products sum over the gates."""
+    where = f", where d = {d}"
+    rules = {"x": "d @ Wᵀ", "h": "d @ Uᵀ", "W": "xᵀ @ d", "U": "hᵀ @ d", "b": "Σ d"}
+    rules |= {"h": inputs} if inputs else {}
+    return Formula(forward, {name: rule + where for name, rule in rules.items()})
+
+
+_ERRORS = ", where e = g · (softmax(logits) − onehot(targets)) / n"
+_LSTM = _cell(
+    "o · tanh(f · c + i · tanh(x @ W + h @ U + b)), where i, f, o = σ(x @ W + h @ U + b)",
+    "",
+    "g · ∂y/∂(gate input)",
+)
+
+FORMULAS = {
+    "add": _op("a + b", a="1", b="1"),
+    "subtract": _op("a − b", a="1", b="−1"),
+    "negative": _op("−x", x="−1"),
+    "multiply": _op("a · b", a="b", b="a"),
+    "divide": _op("a / b", a="1 / b", b="−a / b²"),
+    "power": _op("a^(b)", a="b · a^(b − 1)", b="y · log(a)"),
+    "log": _op("log(x)", x="1 / x"),
+    "exp": _op("exp(x)", x="y"),
+    "sqrt": _op("sqrt(x)", x="1 / (2 · y)"),
+    "sin": _op("sin(x)", x="cos(x)"),
+    "cos": _op("cos(x)", x="−sin(x)"),
+    "abs": _op("abs(x)", x="sign(x)"),
+    "maximum": _op("max(a, b)", a="[a > b] + [a = b] / 2", b="[b > a] + [a = b] / 2"),
+    "minimum": _op("min(a, b)", a="[a < b] + [a = b] / 2", b="[b < a] + [a = b] / 2"),
+    "where": _op("where(condition, a, b)", a="[condition]", b="1 − [condition]"),
+    "clip": _op("clip(x, min, max)", x="[y = x]", min="[x < min]", max="[x > max]"),
+    "tanh": _op("tanh(x)", x="1 − y²"),
+    "sigmoid": _op("σ(x)", x="y · (1 − y)"),
+    "relu": _op("max(x, 0)", x="[x > 0]"),
+    "prelu": _op("max(x, 0) + slope · min(x, 0)", x="[x > 0] + slope · [x ≤ 0]", slope="min(x, 0)"),
+    "elu": _op("where(x > 0, x, alpha · (exp(x) − 1))", x="where(x > 0, 1, y + alpha)"),
+    "step": _op("[x > 0]", x="0"),
+    "dropout": _op("x · mask", x="mask"),
+    "identity": _op("x", x="1"),
+    "astype": _op("astype(x, dtype)", x="1"),
+    "to_device": _op("to(x, device)", x="1"),
+    "broadcast_to": _op("broadcast(x, shape)", x="1"),
+    "matmul": _op("a @ b", a="g @ bᵀ", b="aᵀ @ g"),
+    "affine": _op("x @ W + b", x="g @ Wᵀ", W="xᵀ @ g", b="g"),
+    "embedding": _op("table[ids]", table="scatter(g, ids)"),
+    "softmax": _op("softmax(x)", x="y · (g − Σ(g · y))"),
+    "log_softmax": _op("x − log(Σ exp(x))", x="g − exp(y) · Σ g"),
+    "sum": _op("Σ x", x="broadcast(g)"),
+    "mean": _op("mean(x)", x="broadcast(g) / n"),
+    "max": _op("max(x)", x="g · [x = y] / Σ[x = y]"),
+    "min": _op("min(x)", x="g · [x = y] / Σ[x = y]"),
+    "logsumexp": _op("log(Σ exp(x))", x="g · exp(x − y)"),
+    "cumsum": _op("cumsum(x)", x="flip(cumsum(flip(g)))"),
+    "cummax": _op("cummax(x)", x="scatter(g, where each maximum was)"),
+    "getitem": _op("x[index]", x="scatter(g, index)"),
+    "scatter": _op("scatter(values, index)", values="g[index]"),
+    "reshape": _op("reshape(x, shape)", x="reshape(g, like x)"),
+    "transpose": _op("transpose(x)", x="untranspose(g)"),
+    "concatenate": _op("concatenate(arrays)", arrays="its part of g"),
+    "stack": _op("stack(arrays)", arrays="its slice of g"),
+    "pad": _op("pad(x, widths)", x="unpad(g)"),
+    "flip": _op("flip(x)", x="flip(g)"),
+    "unfold": _op("unfold(x)", x="fold(g)"),
+    "fold": _op("fold(windows)", windows="unfold(g)"),
+    "conv1d": _op("unfold(x) @ W + b", x="fold(g @ Wᵀ)", W="unfold(x)ᵀ @ g", b="Σ g"),
+    "max_pool1d": _op("max(unfold(x))", x="fold(g · [unfold(x) = y] / ties)"),
+    "avg_pool1d": _op("mean(unfold(x))", x="fold(g / n)"),
+    "layer_norm": _op(
+        "gain · u + bias, where u = (x − mean(x)) / s, s = sqrt(var(x) + eps)",
+        x="(d − mean(d) − u · mean(d · u)) / s, where d = g · gain",
+        gain="Σ(g · u)",
+        bias="Σ g",
+    ),
+    "cross_entropy": _op(
+        "−Σ log(softmax(logits))[targets] / n",
+        logits="g · (softmax(logits) − onehot(targets)) / n",
+    ),
+    "affine_cross_entropy": _op(
+        "−Σ log(softmax(logits))[targets] / n, where logits = x @ W + b",
+        x="e @ Wᵀ" + _ERRORS,
+        W="xᵀ @ e" + _ERRORS,
+        b="Σ e" + _ERRORS,
+    ),
+    "rnn": _cell("tanh(x @ W + h @ U + b)", "", "g · (1 − y²)"),
+    "gru": _cell(
+        "z · h + (1 − z) · tanh(x @ W + r · (h @ U) + b), where z, r = σ(x @ W + h @ U + b)",
+        "g · z + d @ Uᵀ",
+        "g · ∂y/∂(gate input)",
+    ),
+    "lstm": Formula(_LSTM.forward, {**_LSTM.backward, "c": "f · g · ∂y/∂(new cell)"}),
+}
+
+
+def is_built_in(op: Any) -> bool:
+    return op.name in OPS and OPS[op.name].forward is op.forward
+
+
+def argument_names(node: Node) -> list[str]:
+    """What the formula calls each argument. Those that are passed as a list share one name."""
+    op = node.op
+    rest = len(node.args) - len(op.names)
+    if op.name == "affine_cross_entropy" and is_built_in(op):
+        return op.names + ["x", "W"] * (rest // 2)
+    return op.names + [op.rest] * rest
+
+
+def formula_for(node: Node) -> Formula:
+    """The table's entry, fitted to this call. A user's op is shown as a call of its name."""
+    op, names = node.op, argument_names(node)
+    if not is_built_in(op):
+        return Formula(f"{op.name}({', '.join(dict.fromkeys(names))})", {})
+    forward, backward = FORMULAS[op.name]
+    for name, arg in zip(names, node.args, strict=True):
+        if arg is None:
+            forward = re.sub(rf" \+ {name}\b|\b{name} · ", "", forward)
+            backward = {k: re.sub(rf" · {name}\b", "", rule) for k, rule in backward.items()}
+    if (
+        op.name.endswith("cross_entropy")
+        and (node.kwargs.get("reduction") or node.args[2]) != "mean"
+    ):
+        forward = forward.replace(" / n", "").replace("Σ " if node.shape else " / n", "")
+        backward = {name: rule.replace(" / n", "") for name, rule in backward.items()}
+    return Formula(forward, backward)
+
+
+def is_local(rule: str) -> bool:
+    """Whether a rule is a local derivative, which has yet to be multiplied by g."""
+    return re.search(r"\bg\b", rule) is None

@@ -1,0 +1,110 @@
+"""The numbers in a drawing or an explanation: the engine's own, from a backward pass on the copy."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.core.backward import backpropagate
+from minigrad.core.graph import Event, GraphError, Node, Writes, observe
+from minigrad.core.indexing import dense
+from minigrad.viz.replay import Replay, privately
+
+KEPT = 64  # elements: of a larger array, only the shape and the norm are kept
+
+
+class Numbers(NamedTuple):
+    """As much of an array as anyone will read."""
+
+    shape: tuple[int, ...]
+    norm: float
+    values: np.ndarray | None
+
+    @classmethod
+    def of(cls, array: Array) -> "Numbers":
+        host = backend.to_host(array)
+        largest = float(np.abs(host.astype(float)).max(initial=0))
+        # Scaled first, or the square of a vanishing gradient would vanish altogether.
+        scaled = 0 < largest < np.inf
+        norm = largest * float(np.linalg.norm(host.astype(float) / largest)) if scaled else largest
+        return cls(host.shape, norm, host.copy() if host.size <= KEPT else None)
+
+    def __str__(self) -> str:
+        if self.values is None:
+            return f"{shape_text(self.shape)} array of norm {number(self.norm)}"
+        return nested(self.values)
+
+
+def number(value: float, digits: int = 4) -> str:
+    text = f"{value + 0:.{digits}g}" if not 10**digits <= abs(value) < 1e7 else f"{value:.0f}"
+    return "0" if text == "-0" else text.replace("e-0", "e-").replace("e+0", "e").replace("+", "")
+
+
+def nested(values: np.ndarray, digits: int = 4) -> str:
+    if not values.ndim:
+        return number(float(values), digits)
+    return f"[{', '.join(nested(row, digits) for row in values)}]"
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return f"({', '.join(map(str, shape))})" if len(shape) != 1 else f"({shape[0]},)"
+
+
+class Measures:
+    """For the nodes and leaves that are asked for: `values`, `gradients`, and each node's `shares`.
+
+    A share is the part of a node's gradient that it passes to one argument. What can't be known is
+    left out, and `missing` says why.
+    """
+
+    def __init__(self, replay: Replay, vertices: Collection[Any]) -> None:
+        self.values: dict[Any, Numbers] = {}
+        self.gradients: dict[Any, Numbers] = {}
+        self.shares: dict[Node, list[Numbers | None]] = {}
+        self.missing = ""
+        root = replay.root.node or replay.root
+        leaves = [vertex for vertex in vertices if type(vertex) is not Node]
+        if replay.known:
+            self.values = {v: Numbers.of(v.out if type(v) is Node else v.array) for v in vertices}
+            if replay.root.requires_grad:
+                self._run_backward(replay, set(vertices), leaves)
+            return
+        self.missing = (
+            "the values inside are gone: backward() freed them, or the weights have changed"
+        )
+        made = replay.original.node.order if replay.original.node else Writes.latest
+        self.values[root] = Numbers.of(replay.original.array)
+        for leaf in leaves:
+            if leaf.name is not None and leaf.requires_grad and not Writes.since(made, leaf.array):
+                self.values[leaf] = Numbers.of(leaf.array)
+            if leaf.grad is not None:
+                self.gradients[leaf] = Numbers.of(leaf.grad.array)
+
+    def _run_backward(self, replay: Replay, wanted: set[Any], leaves: list[Any]) -> None:
+        def note(event: Event) -> None:
+            if event.phase == "backward" and event.node in wanted:
+                assert event.node is not None
+                self.gradients[event.node] = Numbers.of(event.grad)
+                self.shares[event.node] = _each(event.results)
+
+        root = replay.root
+        seed = backend.xp(root.array).ones(root.shape, root.dtype)
+        try:
+            with privately(), observe(note):
+                found = backpropagate(root.node or root, seed, retain=True)
+        except GraphError as error:  # an op with no derivative, or a wrong one, can still be drawn
+            self.missing = str(error)
+        else:
+            self.gradients |= {leaf: Numbers.of(found[leaf]) for leaf in leaves if leaf in found}
+
+
+def local_derivatives(node: Node) -> list[Numbers | None]:
+    """The shares of a gradient of ones: for a single number or an elementwise op, d out / d input."""
+    with privately():
+        return _each(node.op.gradients(node, backend.xp(node.out).ones(node.shape, node.dtype)))
+
+
+def _each(shares: list[Any]) -> list[Numbers | None]:
+    return [None if share is None else Numbers.of(dense(share)) for share in shares]

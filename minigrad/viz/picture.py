@@ -1,0 +1,159 @@
+"""What a drawing shows: items and the links between them, before any layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from minigrad import backend
+from minigrad.core.graph import Node
+from minigrad.core.tensors import Tensor
+from minigrad.viz.replay import nodes_behind
+from minigrad.viz.unrolling import Place, Unrolled
+
+# Ops that only rearrange values. Unless it has a name, such a call is drawn as part of an arrow.
+PLUMBING = {"reshape", "transpose", "broadcast_to", "identity", "astype", "to_device"}
+
+
+@dataclass(eq=False)
+class Box:
+    """A frame round some items: one call of a module, the steps of a loop, or a row or column."""
+
+    kind: str  # module, fold, row or column
+    label: str
+    module: Any = None
+
+
+class Link(NamedTuple):
+    source: Item
+    label: str = ""
+    carried: bool = False  # from one step of a folded loop to the next
+
+
+@dataclass(eq=False, slots=True)
+class Item:
+    """One shape in the picture. Its kind is parameter, input, ids, op, module or gap.
+
+    It stands for its `members`, nodes or leaves in the order of their making. There are several
+    in a folded loop, a closed module or a gap.
+    """
+
+    kind: str
+    members: list[Any]
+    links: list[Link] = field(default_factory=list)
+    boxes: tuple[Box, ...] = ()  # outermost first
+    place: Place | None = None
+    title: str = ""  # if not that of its members
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.kind in ("parameter", "input", "ids")
+
+
+def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
+    """An item for each call and leaf worth showing, each after those that it is made from."""
+    items: list[Item] = []
+    links_to: dict[Any, list[Link]] = {}
+    boxes_for = _box_finder()
+    root = replay.root.node or replay.root
+
+    def leaf(key: Any, tensor: Tensor) -> list[Link]:
+        if key not in links_to:
+            place = replay.places.get(tensor)
+            kind = "parameter" if tensor.requires_grad and place is None else "input"
+            items.append(Item(kind, [tensor], place=place))
+            links_to[key] = [Link(items[-1])]
+        return links_to[key]
+
+    for node in nodes_behind(replay.root):
+        links = []
+        for arg, parent in zip(node.args, node.parents, strict=True):
+            if parent is not None:
+                links += links_to[parent] if type(parent) is Node else leaf(parent, parent)
+            elif is_data(node, arg):
+                links += leaf(id(arg), Tensor(arg))
+        is_plumbing = node in replay.hidden or (node.op.name in PLUMBING and not plumbing)
+        if is_plumbing and node.name is None and node is not root:
+            flipped = node.op.name == "transpose" and node.args[1] in (None, (1, 0))
+            links_to[node] = (
+                [Link(each.source, "transposed") for each in links] if flipped else links
+            )
+        else:
+            items.append(Item("op", [node], links, boxes_for(node.scope), replay.places.get(node)))
+            links_to[node] = [Link(items[-1])]
+    if not items:
+        leaf(root, replay.root)
+    return items
+
+
+def is_data(node: Node, arg: Any) -> bool:
+    """Whether a constant is where data enters the graph. The others are left to the op's label."""
+    if not backend.is_array(arg) or arg.dtype.kind != "f" or not arg.ndim:
+        return False
+    if node.op.name == "dropout":
+        return False
+    return not any(type(parent) is Node for parent in node.parents)
+
+
+def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
+    """From a node's scope to its boxes. A module is labelled with its name in the one above."""
+    boxes: dict[int, Box] = {}
+    names: dict[int, dict[int, str]] = {}
+
+    def boxes_for(scope: tuple) -> tuple[Box, ...]:
+        for depth, (module, call) in enumerate(scope):
+            if call not in boxes:
+                outer = scope[depth - 1][0] if depth else module
+                if id(outer) not in names:
+                    names[id(outer)] = {id(each): path for path, each in outer.named_modules()}
+                path, kind = names[id(outer)].get(id(module)), type(module).__name__
+                boxes[call] = Box("module", f"{path}: {kind}" if path else kind, module)
+        return tuple(boxes[call] for _, call in scope)
+
+    return boxes_for
+
+
+def merge(items: list[Item], into: dict[Item, Item]) -> list[Item]:
+    """The items after each key of `into` has become part of its value, with links to match."""
+    for item in items:
+        if into.get(item, item) is not item:
+            into[item].members += item.members
+            into[item].links += item.links
+    kept = list(dict.fromkeys(into.get(item, item) for item in items))
+    for item in kept:
+        links = (Link(into.get(source, source), *rest) for source, *rest in item.links)
+        item.links = [
+            link for link in dict.fromkeys(links) if link.source is not item or link.carried
+        ]
+    return kept
+
+
+def users_of(items: list[Item]) -> dict[Item, list[Item]]:
+    users: dict[Item, list[Item]] = {item: [] for item in items}
+    for item in items:
+        for link in item.links:
+            users[link.source].append(item)
+    return users
+
+
+def shared_boxes(items: Iterable[Item]) -> tuple[Box, ...]:
+    """The boxes that hold all of these."""
+    levels = zip(*{item.boxes for item in items}, strict=False)
+    shared = []
+    for level in levels:
+        if len(set(level)) > 1:
+            break
+        shared.append(level[0])
+    return tuple(shared)
+
+
+def leaves_within(items: list[Item], into: dict[Item, Item]) -> dict[Item, Item]:
+    """The leaves whose users are all merging into one item, each with that item."""
+    within = {}
+    for item, users in users_of(items).items():
+        homes = {into.get(user) for user in users}
+        if item.is_leaf and len(homes) == 1 and (home := homes.pop()) is not None:
+            within[item] = home
+    return within

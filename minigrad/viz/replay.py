@@ -1,0 +1,134 @@
+"""A private copy of a graph, on which a backward pass can run without touching the original.
+
+Making the copy is also the chance to run a fused op as its definition, and to compute again the
+values that `backward()` has freed.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.core.creation import zeros
+from minigrad.core.fusion import Fused
+from minigrad.core.graph import Mode, Node, Writes, mode, scope, unfused, walk
+from minigrad.core.tensors import Tensor
+
+
+@contextmanager
+def privately() -> Iterator[None]:
+    """Record whatever the caller's mode is, unseen by its observers, and with no warnings."""
+    token = mode.set(Mode())
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        mode.reset(token)
+
+
+def nodes_behind(tensor: Tensor) -> list[Node]:
+    """The calls that made a tensor, in the order in which they ran."""
+    nodes = [vertex for vertex in walk(tensor.node or tensor) if type(vertex) is Node]
+    return sorted(nodes, key=lambda node: node.order)
+
+
+def to_open(caller: str, tensor: Tensor, opened: bool | str | Collection[str]) -> set[str]:
+    """Check the arguments that `draw` and `explain` share. Gives the fused ops' names to open."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{caller} takes a tensor, such as a loss, not a {type(tensor).__name__}")
+    if not opened:
+        return set()
+    fused = {node.op.name for node in nodes_behind(tensor) if isinstance(node.op, Fused)}
+    names = fused if opened is True else {opened} if isinstance(opened, str) else set(opened)
+    if unknown := names - fused:
+        raise ValueError(
+            f"{caller}: the graph has no fused op {min(unknown)!r} to open. "
+            f"It has {', '.join(sorted(fused)) or 'none'}"
+        )
+    return names
+
+
+class Replay:
+    """`root` is the copy of `original`. They share their leaves and nothing else.
+
+    `known` says whether the copy's values are the original's. They are not if a weight has changed
+    since, or if `backward()` freed a large constant. Then only its structure and shapes count.
+    """
+
+    def __init__(self, original: Tensor, opened: Collection[str] = ()) -> None:
+        self.original, self.opened = original, opened
+        self.copies: dict[Node, Tensor] = {}
+        self.known = True
+        self.freed = False
+        with privately():
+            self.copy_all(nodes_behind(original))
+            self.root = self.tensor_for(original.node or original)
+        if self.freed and self.known:  # an op of the user's may not give the same result twice
+            self.known = np.allclose(self.root.numpy(), original.numpy(), 1e-4, 1e-6, True)
+
+    def copy_all(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self.freed |= node.out is None
+            if node.order < Writes.latest and self._was_changed(node):
+                self.known = False
+            token = scope.set(node.scope)
+            try:
+                self.copy(node)
+            finally:
+                scope.reset(token)
+
+    def _was_changed(self, node: Node) -> bool:
+        leaves = [parent.array for parent in node.parents if isinstance(parent, Tensor)]
+        return any(Writes.since(node.order, array) for array in [*leaves, *node.args, node.out])
+
+    def tensor_for(self, vertex: Any) -> Tensor:
+        return self.copies[vertex] if type(vertex) is Node else vertex
+
+    def argument(self, node: Node, i: int) -> Any:
+        """What to call the op with. Zeros stand in for a constant that has been freed."""
+        arg = node.args[i]
+        if node.parents[i] is not None:
+            return self.tensor_for(node.parents[i])
+        if backend.is_array(arg):
+            return Tensor(arg)
+        if type(arg).__name__ == "Freed":
+            self.known = False
+            return zeros(arg.shape, dtype=arg.dtype, device=self.original.device)
+        return arg
+
+    def copy(self, node: Node) -> None:
+        args = [self.argument(node, i) for i in range(len(node.args))]
+        made = None
+        if node.op.name in self.opened:
+            with unfused():
+                made = self._rerun(node, args)
+        elif node.out is None:
+            made = self._rerun(node, args)
+        if made is None:
+            made = self._twin(node, args)
+        self.copies[node] = made.named(node.name) if node.name else made
+
+    def _rerun(self, node: Node, args: list) -> Tensor | None:
+        """The op's result, or None if what it needs is gone."""
+        try:
+            made = node.op(*args, **node.kwargs)
+        except Exception:  # a user's op may raise anything when zeros stand in for its input
+            return None
+        return made if made.node is not None and made.shape == node.shape else None
+
+    def _twin(self, node: Node, args: list) -> Tensor:
+        """The same call, with the copies as its parents."""
+        out = node.out
+        if out is None:
+            self.known = False
+            out = zeros(node.shape, dtype=node.dtype, device=self.original.device).array
+        parents = [
+            parent if parent is None else arg.node or arg
+            for arg, parent in zip(args, node.parents, strict=True)
+        ]
+        arrays = [arg.array if isinstance(arg, Tensor) else arg for arg in args]
+        return Tensor(
+            out, True, Node(node.op, arrays, node.kwargs, parents, out, node.saved, node.scope)
+        )
