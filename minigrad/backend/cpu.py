@@ -68,7 +68,8 @@ def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
     if size <= 128:
         one_hot = np.zeros((size, len(ids)), table.dtype)
         one_hot[ids, np.arange(len(ids))] = 1
-        sums = matmul(one_hot, rows)
+        with np.errstate(invalid="ignore"):
+            sums = matmul(one_hot, rows)
         if np.isfinite(sums).all():  # or 0 * inf has spread to rows that were never looked up
             table += sums
             return

@@ -3,6 +3,8 @@
 Each rule returns grad * d out / d input. Where an input was broadcast, the engine sums it back.
 """
 
+import math
+
 from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op, sum_to
 
@@ -142,7 +144,7 @@ def _(grad: Array, out: Array, a: Array, b: Array) -> Array:
 
 def as_rows(x: Array) -> Array:
     """(..., n) -> (everything else, n)"""
-    return x if x.ndim == 2 else x.reshape(-1 if x.size else 0, x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 # Comparisons give booleans, so they have no derivative and are never recorded.

@@ -37,14 +37,15 @@ class Op:
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.keywords = {k: v for k, v in self.defaults.items() if k not in self.names}
         self.arity = -1 if self.keywords else len(self.names)
-        if forward.__module__.startswith(("minigrad.core.", "minigrad.ops.")):
+        self.built_in = forward.__module__.startswith(("minigrad.core.", "minigrad.ops."))
+        if self.built_in:
             OPS[self.name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __deepcopy__(self, memo: dict) -> Op:
-        return self  # like any function
+    def __reduce__(self) -> str:
+        return self.forward.__qualname__  # copied and pickled by name, like any function
 
     def backward(self, rule: Rule) -> Rule:
         """Declare `rule(grad, out, *args)`, which returns a gradient for each input, in order."""
@@ -121,7 +122,7 @@ class Op:
 
     def _run(self, arrays: list, kwargs: dict) -> tuple[Array, Any]:
         try:
-            return self.forward(*arrays, **kwargs), None
+            return self.forward(*(arrays if self.built_in else _copies(arrays)), **kwargs), None
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise self._explained(error, arrays) from None
 
@@ -158,6 +159,8 @@ class Op:
         args, out = node.args, node.out
         if isinstance(grad, Tensor):
             args, out = as_tensors(node), Tensor(out, True, node)
+        if not self.built_in:
+            grad, out, *args = _copies([grad, out, *args])
         together = self._all_shares(node, grad, out, args) if not self.rules else ()
         shares: list[Any] = []
         for i, parent in enumerate(node.parents):
@@ -193,6 +196,8 @@ class Op:
         given = node.args[i]
         if share is None:
             raise GraphError(f"{self.name}: its rule gave no gradient for {self.argument(i)}")
+        if given.dtype.kind != "f":
+            raise TypeError(f"{self.name}: {self.argument(i)} is {given.dtype}, so has no gradient")
         if type(share) is Sparse:
             return OPS["scatter"](share.values, share.index, share.shape) if recorded else share
         if isinstance(share, Tensor) and not recorded:
@@ -222,8 +227,8 @@ def op(forward: Callable[..., Array]) -> Op:
         def _(grad, out, x):
             return 3 * x**2 * grad
 
-    A rule gets the output's gradient, the output and the op's arguments, and changes none of
-    them. Written with operators and other ops, it also gives derivatives of every higher order.
+    A rule gets the output's gradient, the output and the op's arguments. Written with operators
+    and other ops, it also gives derivatives of every higher order.
     """
     return Op(forward)
 
@@ -244,6 +249,17 @@ def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
         return backend.routines(grad).sum_rows(grad.reshape(-1, *shape))  # a bias: the usual case
     padded = (1,) * (grad.ndim - len(shape)) + shape
     return grad.sum(axis=tuple(i for i, n in enumerate(padded) if n == 1)).reshape(shape)
+
+
+def _copies(values: list) -> list:
+    """For a user's op, so that a line such as `grad[x < 0] = 0` spoils nothing outside it."""
+    return [_copy(value) for value in values]
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Tensor):  # one that is being recorded refuses any change
+        return value if value.requires_grad else Tensor(value.array.copy())
+    return value.copy() if backend.is_array(value) else value
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:

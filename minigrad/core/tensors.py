@@ -177,6 +177,8 @@ class Tensor:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         """`np.tanh(tensor)` and `array * tensor` are our ops where we have one of that name."""
         name = {"absolute": "abs"}.get(ufunc.__name__, ufunc.__name__)
+        if name in ("greater", "greater_equal") and method == "__call__":
+            name, args = name.replace("greater", "less"), args[::-1]
         if name in OPS and method == "__call__" and not kwargs:
             return OPS[name](*args)
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)

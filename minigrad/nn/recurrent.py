@@ -50,6 +50,8 @@ class Layer(Module):
         if state is None:
             start = zeros(len(x), self.U.shape[-1], dtype=self.U.dtype, device=self.U.device)
             state = (start, start) if self.cell is lstm else (start,)
+        if not isinstance(state, tuple | list) or len(state) != (2 if self.cell is lstm else 1):
+            raise ValueError(f"{self.cell.name}: a layer's state is (h,), or (h, c) in an LSTM")
         out = self.cell(x, *state, self.W, self.U, self.b)
         return (out[0], out[1]) if self.cell is lstm else (out,)
 

@@ -51,7 +51,7 @@ def _(grad: Array, out: Array, *arrays: Array, axis: int) -> list[Array]:
 def split(x: Array, sections: int | Sequence[int], axis: int = 0) -> list[Array]:
     """As in NumPy: cut into this many equal pieces, or at these positions."""
     length = x.shape[normalize_axis_index(axis, x.ndim, "split")]
-    if isinstance(sections, int):
+    if isinstance(sections, int | np.integer):
         if sections < 1 or length % sections:
             raise ValueError(f"split: axis {axis} of {x.shape} has no {sections} equal pieces")
         sections = [length // sections * i for i in range(1, sections)]

@@ -41,7 +41,7 @@ class Optimizer:
         self.lr, self.weight_decay, self.no_decay = lr, weight_decay, set(no_decay)
         self.steps = dict.fromkeys(self.parameters, 0)
         self.state: dict[Tensor, list[Array]] = {}
-        self._joined: dict[tuple[int, ...], list[Array]] = {}
+        self._joined: dict[tuple, list[Array]] = {}
 
     def constants(self, t: int, decay: float) -> tuple[Any, ...]:
         """The numbers that `update` needs at step t, counted from 1."""
@@ -101,13 +101,13 @@ class Optimizer:
 
     def _joined_state(self, group: list[Tensor]) -> list[Array]:
         """The group's state as whole vectors, of which each parameter's state becomes a view."""
-        key = tuple([id(p.array) for p in group])
+        key = (tuple(map(id, group)), type(group[0].array), group[0].array.dtype)
         if key not in self._joined:
             states = zip(*[self._state(p) for p in group], strict=True)
             joined = [np.concatenate(state, axis=None) for state in states]
             for p, *views in zip(group, *[_pieces(whole, group) for whole in joined], strict=True):
                 self.state[p] = views
-            self._joined = {k: v for k, v in self._joined.items() if set(k).isdisjoint(key)}
+            self._joined = {k: v for k, v in self._joined.items() if set(k[0]).isdisjoint(key[0])}
             self._joined[key] = joined
         return self._joined[key]
 

@@ -82,7 +82,7 @@ def _cross_entropy(logits: Array, targets: Array, reduction: str) -> Array:
 def _pick(x: Array, targets: Array) -> Array:
     """Each row's element at its target, as a flat vector."""
     np = xp(getattr(x, "array", x))
-    columns = np.asarray(getattr(targets, "array", targets)).reshape(-1)
+    columns = np.array(getattr(targets, "array", targets)).reshape(-1)  # the graph's own copy
     return getitem(as_rows(x), (np.arange(len(columns)), columns))
 
 
