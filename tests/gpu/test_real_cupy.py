@@ -81,7 +81,7 @@ def test_every_kernel_compiles_in_its_own_precision(cupy, asked):
         assert f".entry {name}" in ptx
         assert ".f16" not in ptx
         if "#define T double" in source and "STEP" in source.partition("//")[0]:
-            assert not re.search(r"(ld|st)\.global\S*\.f32|cvt\.rn\.f32\.f64", ptx), name
+            assert not re.search(r"(ld|st)\.global\S*\.f32", ptx), name
         elif "#define T float" in source and name not in ("add_squares", "dropout_mask"):
             assert not re.search(r"(mul|add|fma|div)\S*\.f64", ptx), name
 

@@ -28,6 +28,8 @@ def count_a_step(name, length=8, optimizer="adamw"):
     starts = np.arange(4) * 10
     if isinstance(model, WindowModel):
         batch = windows(data.train, starts, model.window)
+    elif name == "birnn":
+        batch = model.pieces(data.train, starts, starts + length)
     else:
         batch = pieces(data.train, starts, starts + length)
     trainer = Trainer(model, TrainOptions(optimizer=optimizer, clip=1.0, weight_decay=0.1))

@@ -1,0 +1,25 @@
+# Each target sets up .venv first. On Windows, use the plain commands in the README.
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test test-gpu lint
+
+demo: .venv/installed
+	$(BIN)/lm train gru --tokens char --minutes 0.5 -o demo.safetensors --force
+	$(BIN)/lm sample demo.safetensors --prefix "The " --length 400 --temperature 0.7 --seed 1
+
+test: .venv/installed
+	$(BIN)/python -m pytest -q -n auto
+
+test-gpu: .venv/installed
+	$(BIN)/python -m pytest -q --device cuda
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
