@@ -1,6 +1,7 @@
 """The table of commands, and `main`, which runs one and turns a user's mistake into a message."""
 
 import contextlib
+import errno
 import importlib
 import io
 import logging
@@ -29,6 +30,8 @@ COMMANDS = {
     "export": ("counted", "Write a counted model as an ARPA file"),
     "table": ("counted", "Make a counted model from a table of counts, with a choice of smoothing"),
     "neighbours": ("inspecting", "List the words whose embeddings are nearest to a word's"),
+    "gradcheck": ("checking", "Check the gradients of every op and model, or of one model"),
+    "audit": ("checking", "Check that a model's probabilities sum to 1, and that it never peeks"),
 }
 
 
@@ -44,13 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         note(f"lm: {error}")
         return 2 if isinstance(error, UsageError) else 1
-    except BrokenPipeError:  # the reader has had enough, as in `lm sample FILE | head`
-        _drop_output()
-        return 141
     except OSError as error:
+        _drop_output()
+        # The reader has had enough, as in `lm sample FILE | head`. Windows calls that EINVAL.
+        if error.errno in (errno.EPIPE, errno.EINVAL) and not error.filename:
+            return 141
         place = f"{error.filename}: " if error.filename else ""
         note(f"lm: {place}{error.strerror or error}")
-        _drop_output()
         return 1
     except MemoryError as error:
         note(f"lm: out of memory. {error}".strip())

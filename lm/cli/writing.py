@@ -8,7 +8,6 @@ from lm.cli.arguments import add_model_file, add_top, counted_model, load_model
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
 from lm.core import LanguageModel, SampleOptions
-from lm.errors import UserError
 from lm.tables import Table, number, show_token
 
 
@@ -25,8 +24,6 @@ def predict_arguments(parser: Parser) -> None:
 def predict_command(args: Namespace) -> None:
     model = load_model(args)
     rows = [prediction._asdict() for prediction in model.predict(args.prefix, args.top)]
-    if not rows:
-        raise UserError("the model has never seen this history, and has no smoothing to guess with")
     if args.exact:
         ids, counted = model.vocabulary.encode(args.prefix), counted_model(model)
         for row in rows:
@@ -36,7 +33,7 @@ def predict_command(args: Namespace) -> None:
         say_json({"prefix": args.prefix, "unknown": unknown, "predictions": rows})
         return
     cells = [[show_token(token), number(p), *exact] for token, p, *exact in map(dict.values, rows)]
-    say(Table(list(rows[0]), cells))
+    say(Table(["token", "probability", *["exact"] * args.exact], cells))
 
 
 def sample_arguments(parser: Parser) -> None:

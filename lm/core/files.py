@@ -15,6 +15,7 @@ import numpy as np
 import minigrad as mg
 from lm.core.outputs import PathLike
 from lm.errors import UserError
+from lm.text import UNITS
 
 FORMAT = "minigrad-lm"
 VERSION = 1
@@ -90,6 +91,9 @@ class ModelFile:
 
     @classmethod
     def _unflatten(cls, header: dict[str, Any], arrays: Arrays) -> Self:
+        well_formed = isinstance(header["history"], list) and isinstance(header["record"], dict)
+        if header["unit"] not in UNITS or not well_formed:
+            raise ValueError("its unit, record or history")
         return cls(
             **{name: header[name] for name in _HEADER},
             arrays={name: array for name, array in arrays.items() if "/" not in name},

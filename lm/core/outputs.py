@@ -26,7 +26,7 @@ def choose_output(
     files, such as None or the name of a corpus, are passed over.
     """
     path = _free_name(Path(default)) if output is None else Path(output).expanduser()
-    if os.path.isdir(path):
+    if os.path.isdir(path) or str(output).endswith(("/", os.sep)):
         raise UserError(f"cannot write {path}: it is a folder; name a file")
     if os.path.lexists(path):
         if any(_same_file(path, each) for each in inputs):
