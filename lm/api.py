@@ -2,6 +2,7 @@
 
 from lm.comparing import compare
 from lm.core import LanguageModel
+from lm.demos import demo
 from lm.errors import UserError
 from lm.loading import load
 from lm.mixing import mix
@@ -20,6 +21,7 @@ __all__ = [
     "UserError",
     "WindowModel",
     "compare",
+    "demo",
     "load",
     "mix",
     "option",

@@ -32,6 +32,7 @@ COMMANDS = {
     "neighbours": ("inspecting", "List the words whose embeddings are nearest to a word's"),
     "gradcheck": ("checking", "Check the gradients of every op and model, or of one model"),
     "audit": ("checking", "Check that a model's probabilities sum to 1, and that it never peeks"),
+    "demo": ("demos", "Run a worked example, or list them"),
 }
 
 

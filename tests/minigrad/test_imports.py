@@ -24,7 +24,6 @@ LAYERS = [
     ["lm.core"],
     ["lm.models"],
     ["lm"],
-    ["lm.demos"],
     ["lm.cli", "lm.__main__"],
 ]
 FILES = {
