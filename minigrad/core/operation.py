@@ -37,7 +37,8 @@ class Op:
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.keywords = {k: v for k, v in self.defaults.items() if k not in self.names}
         self.arity = -1 if self.keywords else len(self.names)
-        self.built_in = forward.__module__.startswith(("minigrad.core.", "minigrad.ops."))
+        ours = forward.__module__.startswith(("minigrad.core.", "minigrad.ops."))
+        self.built_in = ours and self.name not in OPS  # `op(exp.forward)` must not replace exp
         if self.built_in:
             OPS[self.name] = self
 
