@@ -26,7 +26,7 @@ Checker = Callable[[Callable, list[np.ndarray]], Any]  # its result is true if t
 def one_element(gradient: Any) -> Any:
     """The middle element gains 1% of the largest."""
     spoilt = gradient.flatten()
-    spoilt[len(spoilt) // 2] += 0.01 * abs(spoilt).max()
+    spoilt[len(spoilt) // 2] += 0.01 * spoilt[abs(spoilt).argmax()]
     return spoilt.reshape(gradient.shape)
 
 

@@ -1,5 +1,6 @@
 """The names that `import lm` offers."""
 
+from lm.auditing import audit
 from lm.comparing import compare
 from lm.core import LanguageModel
 from lm.demos import demo
@@ -20,6 +21,7 @@ __all__ = [
     "SequenceModel",
     "UserError",
     "WindowModel",
+    "audit",
     "compare",
     "demo",
     "load",

@@ -13,7 +13,7 @@ from minigrad.check.problem import frozen_randomness
 from minigrad.check.report import GradcheckError, Report
 from minigrad.check.search import NOT_FINITE, check_gradients, check_values
 from minigrad.check.source import name_of, rule_at
-from minigrad.core.graph import OPS, Node, enable_grad
+from minigrad.core.graph import Node, enable_grad
 from minigrad.core.tensors import Tensor
 from minigrad.nn.module import Module
 
@@ -59,7 +59,7 @@ def _first_order(call: Call, seed: int, elements: int | None) -> Report:
         if not any(each.unresolved or each.kinks for each in report.inputs):
             return report
         # What noise or a kink hides in the whole may be plain in the op alone.
-        users = {node: at for node, at in call.nodes().items() if node.op not in OPS.values()}
+        users = {node: at for node, at in call.nodes().items() if not node.op.built_in}
         return _blamed(report, users, seed, order=1)
     report = _blamed(report, call.nodes(), seed, order=1)
     if report.op is None and report.numeric is not None and report.cause != NOT_FINITE:
@@ -101,11 +101,12 @@ def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool
 def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int) -> Report:
     """The report of the first op that fails on its own, or else the one given."""
     for node in _likeliest_first(nodes):
-        call = OpCall(node)
-        if order == 1:
-            report = check_gradients(call.problem(), seed, OP_ELEMENTS, explain=True)
-        else:
-            report = _check_derivative(call, seed, OP_ELEMENTS, explain=True)
+        with frozen_randomness() as rewind:
+            call = OpCall(node, rewind)
+            if order == 1:
+                report = check_gradients(call.problem(), seed, OP_ELEMENTS, explain=True)
+            else:
+                report = _check_derivative(call, seed, OP_ELEMENTS, explain=True)
         if not report:
             places = {node.op.argument(i): i for i in call.places}
             report.source = rule_at(node.op, places.get(report.argument, call.places[0]))
@@ -117,8 +118,7 @@ def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int)
 def _likeliest_first(nodes: dict[Node, Any]) -> list[Node]:
     """The user's ops before ours, and one call of each op before its others."""
     first = {node.op: node for node in reversed(nodes)}
-    ours = set(OPS.values())
-    return sorted(nodes, key=lambda node: (node.op in ours, first[node.op] is not node))
+    return sorted(nodes, key=lambda node: (node.op.built_in, first[node.op] is not node))
 
 
 def _trace_anomaly(call: Call, report: Report) -> Report:

@@ -86,15 +86,19 @@ class Call:
 class OpCall(Call):
     """One recorded op on its own, with the very arguments that it had."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, rewind: Callable[[], None]) -> None:
         self.node, self.places = node, []
         args = list(node.args)
         for i, parent in enumerate(node.parents):
             if parent is not None and parent.requires_grad:
                 args[i] = Tensor(args[i], requires_grad=True)
                 self.places.append(i)
-        leaves = {args[i]: node.op.argument(i) for i in self.places}
-        super().__init__(lambda: node.op(*args, **node.kwargs), leaves)
+
+        def run() -> Tensor:
+            rewind()
+            return node.op(*args, **node.kwargs)
+
+        super().__init__(run, {args[i]: node.op.argument(i) for i in self.places})
 
     def backward(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
         try:

@@ -45,7 +45,7 @@ class Problem:
     def epsilon(self) -> float:
         """The relative size of one rounding error in the outputs."""
         floats = [out.dtype for out in self.outputs if out.dtype.kind == "f"]
-        return max(float(np.finfo(dtype).eps) for dtype in [np.float64, *floats])
+        return max(float(np.finfo(dtype).eps) for dtype in [np.dtype(float), *floats])
 
     def change(self, i: int, places: Any, amounts: Any) -> np.ndarray:
         """f(x + δ) - f(x), where δ adds the amounts at these flat places of input i."""
@@ -72,6 +72,15 @@ class Problem:
         shifts = [rng.uniform(0.01, 0.1, x.shape) for x in self.arrays]
         moved = [np.where(x, x * (1 - s), s) for x, s in zip(self.arrays, shifts, strict=True)]
         return replace(self, arrays=moved)
+
+    def tamed(self) -> Problem:
+        """The same problem with no element beyond ±1, where nothing has saturated."""
+        return replace(self, arrays=[np.asarray(x / magnitude(x)) for x in self.arrays])
+
+
+def magnitude(x: np.ndarray) -> float:
+    """The size of the largest finite element, or 1 if that is more."""
+    return float(np.abs(x[np.isfinite(x)]).max(initial=1))
 
 
 def flat(arrays: Arrays) -> np.ndarray:

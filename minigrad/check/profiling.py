@@ -16,7 +16,7 @@ from minigrad.core.indexing import Sparse
 
 @dataclass
 class Cost:
-    """The totals of one op in one pass. `bytes` counts the arrays that it returned, but no views."""
+    """The totals of one op in one pass. `bytes` counts the arrays it returned, but no views."""
 
     calls: int = 0
     seconds: float = 0.0

@@ -11,7 +11,7 @@ Index = tuple[int, ...]
 
 @dataclass
 class InputReport:
-    """How the check of one input went. A probe is one element, or one direction through them all."""
+    """How one input's check went. A probe is one element, or one direction through them all."""
 
     name: str
     shape: Index

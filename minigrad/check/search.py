@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.check.causes import IGNORED, find_cause
-from minigrad.check.problem import Problem, flat, position, signed
+from minigrad.check.problem import Problem, flat, magnitude, position, signed
 from minigrad.check.report import InputReport, Report
 from minigrad.check.slopes import PRECISE, STEP, Line, Slope, Verdict, norm
 
@@ -66,14 +66,20 @@ def check_gradients(problem: Problem, seed: int, elements: int | None, explain: 
         if not (report := _check_form(problem, i, gradient, rng)):
             return report
 
-    report, faults = Report(), []
-    for i, one_by_one in enumerate(_afford(problem, elements)):
-        search = Search(problem, i, u, gradients[i], rng)
-        fault = search.elements(np.arange(gradients[i].size)) if one_by_one else search.at_large()
-        search.report.wrong = fault is not None
-        report.inputs.append(search.report)
-        faults += [fault] if fault else []
-    return _describe(faults[0], report, rng if explain else None) if faults else report
+    def search(floor: float) -> tuple[Report, Fault | None]:
+        searches = [Search(problem, i, u, g, rng, floor) for i, g in enumerate(gradients)]
+        faults = list(map(Search.run, searches, _afford(problem, elements)))
+        return Report(inputs=[each.report for each in searches]), next(filter(None, faults), None)
+
+    report, fault = search(floor=0)
+    # A rule rounds too: 1 - σ(x) is 0 at x = 40. An error that small is put down to rounding,
+    # but only if the rule is right where nothing saturates.
+    largest = max(map(magnitude, problem.arrays))
+    floor = 100 * problem.epsilon * largest
+    tiny = fault and largest > 1 and abs(fault.claimed - fault.slope.value) < floor
+    if tiny and check_gradients(problem.tamed(), seed, elements, explain=False):
+        report, fault = search(floor)
+    return _describe(fault, report, rng if explain else None) if fault else report
 
 
 def _check_form(
@@ -111,10 +117,16 @@ class Search:
         u: np.ndarray,
         gradient: np.ndarray,
         rng: np.random.Generator,
+        floor: float = 0,  # smaller errors count as rounding
     ) -> None:
-        self.problem, self.i, self.u, self.rng = problem, i, u, rng
+        self.problem, self.i, self.u, self.rng, self.floor = problem, i, u, rng, floor
         self.x, self.gradient = problem.arrays[i].reshape(-1), gradient.reshape(-1)
         self.report = InputReport(problem.names[i], gradient.shape)
+
+    def run(self, one_by_one: bool) -> Fault | None:
+        fault = self.elements(np.arange(len(self.x))) if one_by_one else self.at_large()
+        self.report.wrong = fault is not None
+        return fault
 
     def elements(self, places: np.ndarray) -> Fault | None:
         """Judge these flat places, the most suspect first, so that a fault found is the worst."""
@@ -130,6 +142,8 @@ class Search:
             u = u * moving  # the outputs that stand still bring nothing but their rounding
             claimed = float(self.problem.gradients(u)[self.i].flat[line.places])
             verdict, slope = line.judge(claimed, u)
+        if verdict is Verdict.WRONG and abs(claimed - slope.value) < self.floor:
+            verdict = Verdict.NOISE
         self._count(verdict, claimed, slope, position(line.places, self.report.shape))
         if verdict in (Verdict.WRONG, Verdict.NOT_FINITE):
             return Fault(self.problem, self.i, int(line.places), u, claimed, slope)
@@ -143,7 +157,8 @@ class Search:
             # One kink spoils a whole direction, so look again from a point beside it.
             beside = self.problem.nearby(self.rng)
             if np.array_equal(beside.finite, self.problem.finite):
-                search = Search(beside, self.i, self.u, beside.gradients(self.u)[self.i], self.rng)
+                gradient = beside.gradients(self.u)[self.i]
+                search = Search(beside, self.i, self.u, gradient, self.rng, self.floor)
                 search.report = self.report
                 fault = search._directions()
         return fault or self.elements(self.rng.choice(len(self.x), SPOT_CHECKS, replace=False))
@@ -162,7 +177,8 @@ class Search:
                 place = self._narrow(places, v, min(slope.step, STEP))
                 if fault := self.elements(np.array([place])):
                     return fault
-                if abs(claimed - slope.value) > PRECISE * norm(terms):  # wrong only all together
+                slack = PRECISE * norm(terms) + self.floor * norm(v)
+                if abs(claimed - slope.value) > slack:  # wrong, though no one element shows it
                     self._count(verdict, claimed, slope, None)
                     return Fault(self.problem, self.i, -1, self.u, claimed, slope)
             elif verdict is not Verdict.NOT_FINITE:

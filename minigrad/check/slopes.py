@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.check.problem import Problem
+from minigrad.check.problem import Problem, magnitude
 
 TOLERANCE = 1e-6  # slopes that differ by less than this fraction agree
 PRECISE = 1e-3  # a measurement confirms a slope only if its error is below this fraction
@@ -99,8 +99,7 @@ class Line:
             value, misfit, rise = self._fit(h, u)
             if h == steps[0] and not misfit < PRECISE * rise:
                 # A tiny f that isn't smooth may be what is left of larger numbers, as in 1 + tanh.
-                x = self.problem.arrays[self.i]
-                rounding += 8 * self.problem.epsilon * np.abs(x[np.isfinite(x)]).max(initial=1)
+                rounding += 8 * self.problem.epsilon * magnitude(self.problem.arrays[self.i])
             if not np.isfinite(value + misfit):
                 continue
             slopes.append(Slope(value, (SAFETY * misfit + rounding) / h, h))
@@ -148,7 +147,7 @@ class Line:
         return Verdict.NEAR_KINK if near else Verdict.RIGHT
 
     def _is_straight(self, h: float, u: np.ndarray) -> bool:
-        """In a tie the central difference is often just what is claimed, but the two sides differ."""
+        """In a tie the central difference is often just as claimed, but the two sides differ."""
         before, after = self.ends(h)
         return norm(u * (after + before)) <= PRECISE * norm(u * (after - before))
 
