@@ -146,7 +146,8 @@ def _as_flags(options: dict[str, Any]) -> str:
 
 
 def _history(history: list[dict[str, Any]]) -> Table:
-    """An even choice of the entries, with the last among them."""
+    """An even choice of the validations, or of all entries if there are none. The last is kept."""
+    history = [entry for entry in history if entry.get("valid_loss") is not None] or history
     shown = history[:: -math.ceil(len(history) / SHOWN_HISTORY)][::-1]
 
     def cell(value: float | None) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from lm.errors import UserError
 from lm.options import Spec, flag, specs, suggest
 
-_PLACEHOLDERS = {int: "N", float: "X", str: "TEXT"}
+_PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
 
 
 class UsageError(UserError):
@@ -97,9 +97,9 @@ def _form(spec: Spec) -> Mapping[str, Any]:
 
 def describe(spec: Spec) -> str:
     """An option's help, with its choices and its default."""
-    choices = f": {', '.join(map(str, spec.choices))}" if spec.choices else ""
+    choices = f"{' | '.join(map(str, spec.choices))}: " if spec.choices else ""
     silent = spec.default in (None, ()) or spec.default is False
-    return spec.help + choices + ("" if silent else f" (default: {show_value(spec.default)})")
+    return choices + spec.help + ("" if silent else f" (default: {show_value(spec.default)})")
 
 
 def show_value(value: object) -> str:
