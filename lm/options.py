@@ -58,8 +58,9 @@ def flag(name: str) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about a name that isn't known: " Did you mean X?", or nothing."""
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    bare = {each.lstrip("-"): each for each in known}  # the dashes would make all flags look alike
+    close = difflib.get_close_matches(name.lstrip("-"), list(bare), n=1, cutoff=0.7)
+    return f" Did you mean {bare[close[0]]}?" if close else ""
 
 
 @dataclass(frozen=True)

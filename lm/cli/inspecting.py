@@ -14,7 +14,7 @@ from lm.core.evaluation import conventions
 from lm.loading import Family, find_model
 from lm.models import MODELS
 from lm.options import flag, specs
-from lm.plots import save_figure, training_curves
+from lm.plots import FORMATS, save_figure, training_curves
 from lm.tables import Table, number, show_token
 
 SHOWN_TOKENS = 12
@@ -66,6 +66,9 @@ def info_arguments(parser: Parser) -> None:
     )
     parser.add_force()
     parser.add_json()
+    match parser.words:  # in `lm info --plot FILE`, FILE is the model and not the image
+        case ["--plot", word, *rest] if not word.lower().endswith(FORMATS):
+            parser.words = [word, *rest, "--plot"]
 
 
 def info_command(args: Namespace) -> None:
@@ -102,13 +105,20 @@ def _about_model(model: LanguageModel) -> dict[str, Any]:
         "equation": model.equation,
         "causal": model.causal,
         **conventions(model),
-        "options": model.options.to_dict(),
+        "options": _settings(model),
         "details": model.describe(),
         "parameters": model.parameter_count,
         "blocks": {name: {"shape": s, "parameters": math.prod(s)} for name, s in blocks},
         "training": model.record,
         "history": model.history,
     }
+
+
+def _settings(model: LanguageModel) -> dict[str, Any]:
+    """The options, but for any that the model knows better, as an ARPA file does its smoothing."""
+    details = model.describe()
+    options = model.options.to_dict().items()
+    return {name: value for name, value in options if not isinstance(details.get(name), str)}
 
 
 def _summary(model: LanguageModel) -> dict[str, str]:
@@ -118,7 +128,7 @@ def _summary(model: LanguageModel) -> dict[str, str]:
     fields = {
         "model": model.name,
         "equation": model.equation,
-        "settings": _as_flags(model.options.to_dict()),
+        "settings": _as_flags(_settings(model)),
         **{name: show_value(value) for name, value in model.describe().items()},
         "vocabulary": f"{len(vocabulary):,} {vocabulary.kind} tokens: {first}{more}",
         "unit": model.unit,

@@ -104,7 +104,11 @@ def _input_lines(encoding: str) -> Iterator[str]:
         if isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(encoding=encoding, errors="strict", newline=None)
         lines = (line.removeprefix("\ufeff").rstrip("\n") for line in sys.stdin)
-        yield from (line for line in lines if line.strip())
+        sentences = filter(str.strip, lines)
+        yield next(sentences)
+        yield from sentences
+    except StopIteration:
+        raise UserError("standard input is empty: it holds no text to score") from None
     except (LookupError, UnicodeError) as error:
         raise UserError(f"cannot read standard input: {error}. Check --encoding") from None
 

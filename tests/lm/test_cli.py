@@ -99,6 +99,8 @@ def test_score_reads_standard_input_however_it_was_saved(run, report, monkeypatc
     assert report("score kn -") == expected
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("café".encode("latin-1"))))
     assert "--encoding" in run("score kn -", status=1).err
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
+    assert "empty" in run("score kn -", status=1).err
 
 
 def test_score_shades_tokens_by_surprisal_in_a_terminal(run, monkeypatch):
@@ -169,9 +171,11 @@ def test_info(run, report):
 def test_the_plot_shows_the_history_and_replaces_nothing(run, report):
     model = lm.load("gru")
     (axes,) = lm.training_curves(model).axes
-    assert list(axes.lines[1].get_ydata()) == [entry["valid_loss"] for entry in model.history]
+    validated = [entry["valid_loss"] for entry in model.history if entry["valid_loss"]]
+    assert list(axes.lines[1].get_ydata()) == validated
     assert report("info gru --plot")["plot"] == "gru.png"
     assert Path("gru.png").read_bytes().startswith(b"\x89PNG")
+    assert report("info --plot gru")["plot"] == "gru-2.png"
     assert "--force" in run("info gru --plot gru.png", status=1).err
 
 
