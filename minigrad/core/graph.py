@@ -19,6 +19,13 @@ class GraphError(RuntimeError):
     """The gradient asked for would be wrong, or can't be had."""
 
 
+class Freed(NamedTuple):
+    """What is left of a large constant after the backward pass."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
 class Node:
     """One call of an op. A tensor points to its node and a node to its parents, never back.
 
@@ -54,8 +61,10 @@ class Node:
         self.out = self.saved = None
         args = self.args
         for i, parent in enumerate(self.parents):
-            if parent is not None or getattr(args[i], "size", 0) > 256:
+            if parent is not None:
                 args[i] = None
+            elif getattr(args[i], "size", 0) > 256:
+                args[i] = Freed(args[i].shape, args[i].dtype)
 
 
 def walk(root: Any) -> Iterator[Any]:

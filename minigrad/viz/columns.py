@@ -1,73 +1,224 @@
-"""A loop that is written out stands as a grid: time runs to the right, and each step upwards."""
+"""The layout of a loop that is written out: time runs to the right, and each step upwards.
+
+Graphviz cannot be made to keep such a grid, so the positions are worked out here, in points, and
+it only routes the arrows. A band goes round each layer. The weights that all its steps share stand
+to its right, with one arrow each, and its first state stands to its left.
+"""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import mean
 from typing import Any
 
-from minigrad.viz.picture import Box, Item, Link, users_of
+from minigrad.viz.picture import Item, Link, users_of
 from minigrad.viz.unrolling import Loop, Place
 
+Size = tuple[float, float]
 
-def arrange_columns(items: list[Item]) -> list[Item]:
-    """Put each column's token under it. Boxes go round the rows, or round steps of several ops."""
-    loops: dict[Loop, list[Item]] = defaultdict(list)
-    for item in items:
-        if item.place:
-            loops[item.place.loop].append(item)
-    if not loops:
-        return items
-    users = users_of(items)
-    for item in items:
-        if not item.place:
-            item.boxes = tuple(box for box in item.boxes if box.kind == "fold")
+ACROSS, UP = 30, 38  # between columns, and between levels
+BESIDE, STACKED = 14, 8  # between the ops of one step, and between weights
+PADDING = 10
+
+
+@dataclass(eq=False)
+class Band:
+    label: str
+    items: list[Item] = field(default_factory=list)
+    left: float = 0
+    right: float = 0
+    bottom: float = 0
+    top: float = 0
+
+
+def _placed(items: list[Item]) -> list[tuple[Item, Place]]:
+    return [(item, item.place) for item in items if item.place]
+
+
+def complete_columns(items: list[Item]) -> list[Item]:
+    """Add to each column the leaves that it alone reads, and its token."""
+    users, rows = users_of(items), defaultdict(list)
+    for item, place in _placed(items):
+        for slot, (leaf, _) in enumerate(item.links):
+            steps = {user.place and user.place[:2] for user in users[leaf]}
+            if leaf.is_leaf and not leaf.place and len(steps) == 1:
+                rows[place.row, slot].append((leaf, place))
+    for key, row in rows.items():
+        for leaf, place in row if len(row) > 1 else ():  # one alone is a first state
+            leaf.place = leaf.place or place._replace(row=key)
     tokens = []
-    for loop, members in loops.items():
-        by_rows = all(
-            link.source.place.row == item.place.row
-            for item in members
-            for link in item.links
-            if item.place and link.source.place and link.source.place.step != item.place.step
-        )
-        tokens += _token_items(loop, members)
-        boxes: dict[Any, Box] = {}
-        for item in members:
-            assert item.place is not None
-            step, row = item.place.step, item.place.row
-            if not by_rows:
-                item.boxes = (boxes.setdefault(step, Box("column", f"step {step + 1}")),)
-            elif any(link.source.kind == "parameter" for link in item.links):
-                label = item.boxes[-1].label if len(item.boxes) > 1 else ""
-                item.boxes = (boxes.setdefault(row, Box("row", label)),)
-            else:
-                item.boxes = ()
-        for item in items:
-            if item.kind == "input" and not item.place and len(users[item]) == 1:
-                (user,) = users[item]
-                if by_rows and user in members and user.place:
-                    item.place = user.place._replace(step=-1)
-                    item.boxes = user.boxes
+    for loop in dict.fromkeys(place.loop for _, place in _placed(items)):
+        steps = [(item, place) for item, place in _placed(items) if place.loop is loop]
+        inner = {
+            place.row for item, place in steps if any(each.source.place for each in item.links)
+        }
+        foot = next((place.row for _, place in steps if place.row not in inner), steps[0][1].row)
+        for item, place in steps:
+            if loop.tokens and place.row == foot and item.title != loop.tokens[place.step]:
+                where = place._replace(row=(loop, "token"))
+                tokens.append(Item("ids", [], notes=[loop.tokens[place.step]], place=where))
+                item.links.append(Link(tokens[-1]))
     return tokens + items
 
 
-def _token_items(loop: Loop, members: list[Item]) -> list[Item]:
-    """Each token leads to the first item of its step."""
-    made = []
-    for step, token in enumerate(loop.tokens):
-        first = next(item for item in members if item.place and item.place.step == step)
-        made.append(Item("ids", [], notes=[token], place=Place(loop, step, (loop, "token"))))
-        first.links.append(Link(made[-1]))
-    return made
+def beside(items: list[Item]) -> dict[Item, Item]:
+    """The leaves that stand to the side, each with the first item that reads it."""
+    users = users_of(items)
+    return {item: users[item][0] for item in items if item.is_leaf and not item.place}
 
 
-def rows_of(items: list[Item]) -> list[list[Item]]:
-    """The items that stand level, from left to right. Each is just below the first that uses it."""
-    depths: dict[Any, int] = defaultdict(int)
-    placed = [(item.place, item) for item in items if item.place]
-    for place, item in reversed(placed):
-        for source, *_ in item.links:
-            if source.place and source.place[:2] == place[:2]:
-                row = source.place.row
-                depths[row] = max(depths[row], depths[place.row] + 1)
-    rows: dict[tuple[Loop, int], list[Item]] = defaultdict(list)
-    for place, item in sorted(placed, key=lambda each: each[0].step):
-        rows[place.loop, depths[place.row]].append(item)
-    return list(rows.values())
+class Grid:
+    """Gives the `centres` of the items, their `widths`, and the `bands`."""
+
+    def __init__(self, items: list[Item], sizes: dict[Item, Size]) -> None:
+        self.sizes, self.users = sizes, users_of(items)
+        self.widths = {item: width for item, (width, _) in sizes.items()}
+        sides = beside(items)
+        self.main = [item for item in items if item not in sides]
+        self.depths = self._depths()
+        self.band_of = self._bands()
+        self.bands = list(dict.fromkeys(self.band_of.values()))
+        # Each stack of leaves stands to one side of a band, or of an item outside the loops.
+        self.stacks: dict[tuple[Any, str], list[Item]] = defaultdict(list)
+        for leaf, user in sides.items():
+            is_start = user.place and not self.is_shared(leaf, user) and leaf.kind == "input"
+            self.stacks[self.band_of.get(user, user), "left" if is_start else "right"].append(leaf)
+        self.x: dict[Item, float] = {}
+        self.y = self._heights()
+        right = 0.0
+        for loop in dict.fromkeys(place.loop for _, place in _placed(items)):
+            right = self._place_loop(loop, right) + ACROSS
+        self._place_others(right)
+        self.centres = {item: (self.x[item], self.y[item]) for item in items}
+
+    def is_shared(self, source: Item, user: Item) -> bool:
+        """Whether every step of the user's band reads this, so that one arrow can say so."""
+        band = self.band_of.get(user)
+        steps = {
+            u.place.step for u in self.users[source] if u.place and self.band_of.get(u) is band
+        }
+        return (
+            not source.place and user.place is not None and len(steps) == user.place.loop.count > 1
+        )
+
+    def _depths(self) -> dict[Item, int]:
+        """Levels down from the result. The matching items of all the steps move together."""
+
+        def row(item: Item) -> Any:
+            return item.place.row if item.place else item
+
+        depths: dict[Any, int] = {row(item): 0 for item in self.main}
+        for item in self.main[::-1] * 3:  # a later step can push down a row that was passed
+            for source, _ in item.links:
+                apart = source.place and item.place and source.place[:2] != item.place[:2]
+                same_loop = source.place and item.place and source.place.loop is item.place.loop
+                if row(source) in depths and not (apart and same_loop):
+                    depths[row(source)] = max(depths[row(source)], depths[row(item)] + (not apart))
+        for item, place in _placed(self.main):
+            if item.kind == "ids":
+                rest = (
+                    p.row for i, p in _placed(self.main) if p.loop is place.loop and i.kind != "ids"
+                )
+                depths[place.row] = max(depths[each] for each in rest) + 1
+        return {item: depths[row(item)] for item in self.main}
+
+    def _bands(self) -> dict[Item, Band]:
+        """A band holds the steps of one call, or all of a hand-written loop, if they share a leaf."""
+        bands: dict[Any, Band] = {}
+        for item, place in _placed(self.main):
+            if not item.is_leaf:
+                layer = item.boxes[-1].label if item.boxes else ""
+                bands.setdefault(place.row[0], Band(layer)).items.append(item)
+        return {item: band for band in bands.values() for item in band.items}
+
+    def _stack_size(self, owner: Any, side: str) -> Size:
+        sizes = [self.sizes[leaf] for leaf in self.stacks.get((owner, side), [])]
+        if not sizes:
+            return 0, 0
+        return max(w for w, _ in sizes) + ACROSS, sum(h + STACKED for _, h in sizes) - STACKED
+
+    def _heights(self) -> dict[Item, float]:
+        """A level is as tall as its items, and as its share of the stacks beside them."""
+        heights: dict[int, float] = defaultdict(float)
+        for item in self.main:
+            owner = self.band_of.get(item, item)
+            levels = len({self.depths[each] for each in getattr(owner, "items", [item])})
+            left, right = (self._stack_size(owner, side)[1] for side in ("left", "right"))
+            stacked = max(left + 14 * bool(left), right - 2 * PADDING) / levels
+            depth = self.depths[item]
+            heights[depth] = max(heights[depth], self.sizes[item][1], stacked)
+        middles, top = {}, 0.0
+        for depth in sorted(heights):
+            middles[depth] = top - heights[depth] / 2
+            top -= heights[depth] + UP
+        for band in self.bands:
+            depths = [self.depths[item] for item in band.items]
+            band.top = middles[min(depths)] + heights[min(depths)] / 2 + PADDING
+            band.bottom = middles[max(depths)] - heights[max(depths)] / 2 - PADDING
+        return {item: middles[self.depths[item]] for item in self.main}
+
+    def _place_loop(self, loop: Loop, left: float) -> float:
+        """Place a loop's columns from `left` on. Returns how far right it reaches."""
+        rows: dict[Any, list[tuple[Item, int]]] = defaultdict(list)
+        for item, place in _placed(self.main):
+            if place.loop is loop:
+                rows[place.row].append((item, place.step))
+        levels = defaultdict(list)
+        for row in sorted(rows.values(), key=lambda row: not _reads_earlier_step(row[-1][0])):
+            width = max(self.sizes[item][0] for item, _ in row)
+            self.widths |= {item: width for item, _ in row}
+            levels[self.depths[row[0][0]]].append((row, width))
+        spans = {d: sum(w + BESIDE for _, w in level) - BESIDE for d, level in levels.items()}
+        pitch = max(spans.values()) + ACROSS
+        bands = [band for band in self.bands if _placed(band.items)[0][1].loop is loop]
+        gutters = [max(self._stack_size(b, "left")[0], 6.5 * len(b.label)) for b in bands]
+        first = left + PADDING + max(gutters, default=0) + (pitch - ACROSS) / 2
+        for depth, level in levels.items():
+            edge = first - spans[depth] / 2
+            for row, width in level:
+                self.x |= {item: edge + width / 2 + step * pitch for item, step in row}
+                edge += width + BESIDE
+        right = first + (loop.count - 0.5) * pitch - ACROSS / 2 + PADDING
+        for band in bands:
+            band.left, band.right = left, right
+            starts = self.stacks.get((band, "left"), [])
+            level = self.y[self.users[starts[0]][0]] if starts else 0
+            self._place_stack(
+                band,
+                "left",
+                left + PADDING,
+                min(level, band.top - 20 - self._stack_size(band, "left")[1] / 2),
+            )
+            self._place_stack(band, "right", right + ACROSS, (band.top + band.bottom) / 2)
+        return right + max((self._stack_size(band, "right")[0] for band in bands), default=0)
+
+    def _place_stack(self, owner: Any, side: str, left: float, middle: float) -> None:
+        width, height = self._stack_size(owner, side)
+        top = middle + height / 2
+        for leaf in self.stacks.get((owner, side), []):
+            self.widths[leaf] = width - ACROSS
+            self.x[leaf] = left + self.widths[leaf] / 2
+            self.y[leaf] = top - self.sizes[leaf][1] / 2
+            top -= self.sizes[leaf][1] + STACKED
+
+    def _place_others(self, clear: float) -> None:
+        """An item outside the loops goes over what it reads, or else under what reads it."""
+        others = [item for item in self.main if not item.place]
+        wanted = {item: self.x[item] for item, _ in _placed(self.main)}
+        for item in others + others[::-1]:
+            sources = [wanted[link.source] for link in item.links if link.source in wanted]
+            near = sources or [wanted[user] for user in self.users[item] if user in wanted]
+            if near and item not in wanted:
+                wanted[item] = mean(near)
+        free = {
+            self.depths[item]: clear for item, _ in _placed(self.main)
+        }  # by level, from here on
+        for item in sorted(others, key=lambda item: wanted.get(item, clear)):
+            half, depth = self.widths[item] / 2, self.depths[item]
+            self.x[item] = max(wanted.get(item, clear), free.get(depth, 0) + half)
+            self._place_stack(item, "right", self.x[item] + half + ACROSS, self.y[item])
+            free[depth] = self.x[item] + half + self._stack_size(item, "right")[0] + ACROSS
+
+
+def _reads_earlier_step(item: Item) -> bool:
+    places = (link.source.place for link in item.links)
+    return any(place and item.place and place.step != item.place.step for place in places)

@@ -1,16 +1,18 @@
 """`draw`: from a tensor to a picture of the graph that made it."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from minigrad.core.tensors import Tensor
 from minigrad.viz import player
 from minigrad.viz.boxes import arrange_boxes, shorten
-from minigrad.viz.columns import arrange_columns
-from minigrad.viz.dot import Dot, ends_of
-from minigrad.viz.folding import fold_loops
-from minigrad.viz.labels import add_tokens
+from minigrad.viz.columns import complete_columns
+from minigrad.viz.dot import Dot
+from minigrad.viz.folding import fold_loops, gather_carries
+from minigrad.viz.labels import add_titles
+from minigrad.viz.tokens import add_tokens
 from minigrad.viz.measuring import Measures
 from minigrad.viz.picture import read
 from minigrad.viz.replay import to_open
@@ -56,7 +58,19 @@ def _lay_out(source: str, format: str) -> bytes:
     graph = pygraphviz.AGraph(string=source)
     if format == "png":
         graph.graph_attr.update(dpi="144", size="60,60")  # sharp on a slide; within cairo's limit
-    return graph.draw(format=format, prog="dot")
+    with _quietly():
+        return graph.draw(format=format, prog=graph.graph_attr.get("layout") or "dot")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Graphviz's C code writes remarks on the system's font files straight to standard error."""
+    with open(os.devnull, "w") as nowhere, open(os.dup(2), "w") as standard_error:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(standard_error.fileno(), 2)
 
 
 def draw(
@@ -87,10 +101,11 @@ def draw(
         raise ValueError("draw: the depth must be at least 0, and the limit at least 8")
     words = None if tokens is None else [str(token) for token in tokens]
     replay = Unrolled(tensor, names)
-    items = add_tokens(read(replay, plumbing), words, replay.known)
+    items = add_tokens(read(replay, plumbing), replay, words)
     items = shorten(arrange_boxes(fold_loops(items, fold, words), depth), limit)
-    items = arrange_columns(items)
-    measures = Measures(replay, [end for item in items for end in ends_of(item)])
+    add_titles(items)
+    items = complete_columns(gather_carries(items))
+    measures = Measures(replay, [end for item in items for end in item.ends])
     if gradients is None:
         leaves = (item.members[0] for item in items if item.kind == "parameter")
         gradients = replay.freed or any(leaf.grad is not None for leaf in leaves)

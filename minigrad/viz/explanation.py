@@ -11,7 +11,7 @@ from minigrad import backend
 from minigrad.core.graph import GraphError, Node
 from minigrad.core.tensors import Tensor
 from minigrad.viz.formulas import argument_names, formula_for, is_local
-from minigrad.viz.labels import index_text
+from minigrad.viz.labels import distinct_names, index_text, leaves_of
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
 from minigrad.viz.notation import Latex, Plain
 from minigrad.viz.replay import Replay, nodes_behind, to_open
@@ -70,29 +70,14 @@ class _Working:
         self.notation = notation
         self.root = replay.root.node or replay.root
         self.nodes = nodes_behind(replay.root)
-        parents = (parent for node in self.nodes for parent in node.parents)
-        self.leaves = list(dict.fromkeys(p for p in [*parents, self.root] if isinstance(p, Tensor)))
+        self.leaves = leaves_of(self.nodes, self.root)
         self.measures = Measures(replay, [*self.leaves, *self.nodes])
         if self.measures.missing:
             advice = "" if replay.known else ". Run the forward pass again, and explain that"
             raise GraphError(f"explain: {self.measures.missing}{advice}")
-        self.names = {v: notation.name(name) for v, name in self._distinct_names().items()}
-
-    def _distinct_names(self) -> dict[Any, str]:
-        """Those that were given; L for the result; x1, x2... for leaves and v1, v2... for ops."""
-        vertices = [*self.leaves, *self.nodes]
-        stems = {
-            v: v.name or ("L" if v is self.root else "v" if type(v) is Node else "x")
-            for v in vertices
+        self.names = {
+            v: notation.name(name) for v, name in distinct_names(self.nodes, self.root).items()
         }
-        uses = Counter(stems.values())
-        taken, names = set(uses), {}
-        for vertex, stem in stems.items():
-            if uses[stem] > 1 or not (vertex.name or vertex is self.root):
-                stem = next(f"{stem}{n}" for n in range(1, 10**6) if f"{stem}{n}" not in taken)
-            names[vertex] = stem
-            taken.add(stem)
-        return names
 
     def written(self) -> str:
         show, values = self.notation.numbers, self.measures.values

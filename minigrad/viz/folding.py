@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.nn import Parameter
 from minigrad.viz.picture import Box, Item, Link, merge, shared_boxes
-from minigrad.viz.unrolling import Loop, Place
+from minigrad.viz.unrolling import DIGITS, Loop, Place
 
 LONGEST_STEP = 400  # ops
 FEWEST_FOLDED = 4  # steps: fewer are easier to read written out
@@ -61,9 +61,51 @@ def _arrange(steps: Steps, fold: bool | None, tokens: Sequence[str]) -> dict[Ite
         run = [steps[t] for t in group]
         if fold is not False and len(run) >= (2 if fold else FEWEST_FOLDED):
             into |= _fold(run, tokens if len(run) == len(steps) else [])
-    if not into and _is_recurrent(wirings) and (fold is False or _fits_columns(steps)):
-        _place(steps, tokens)
+    if not into and _is_recurrent(wirings):
+        if fold is False or _fits_columns(steps):
+            _place(steps, tokens)
+        elif len(steps) > 5 and _fits_columns(steps[:4]):
+            return _skip_middle(steps, tokens)
     return into
+
+
+def _skip_middle(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
+    """Steps that cannot fold keep their columns at the start and the end, with a gap between."""
+    kept, skipped = [*steps[:3], [], steps[-1]], [item for step in steps[3:-1] for item in step]
+    _place(kept, [*tokens[:3], "", tokens[-1]] if tokens else [])
+    read = {link.source for step in kept for item in step for link in item.links}
+    carry = next((item for item in steps[1] if any(item in _sources(i) for i in steps[2])))
+    assert carry.place is not None
+    title = f"… {len(steps) - 4:,} more steps …"
+    gap = Item("gap", [], place=carry.place._replace(step=3), title=title)
+    leaves = [leaf for item in skipped for leaf in _sources(item) if leaf.is_leaf]
+    return dict.fromkeys(skipped + [leaf for leaf in leaves if leaf not in read], gap)
+
+
+def _sources(item: Item) -> list[Item]:
+    return [link.source for link in item.links]
+
+
+def gather_carries(items: list[Item]) -> list[Item]:
+    """Where several ops read the step before, one arrow goes back, to a stand-in that they read."""
+    readers: dict[Item, list[Item]] = defaultdict(list)
+    for item in items:
+        for source, carried in item.links:
+            readers[source] += [item] * carried
+    for source, heads in readers.items():
+        if len(heads) > 1:
+            name = (source.members[-1].name or "value").rstrip(DIGITS)
+            relay = Item("ids", [], [Link(source, True)], shared_boxes(heads))
+            relay.notes = [f"previous {name}"]
+            starts = set.intersection(*(set(_sources(head)) for head in heads))
+            relay.links += [Link(start) for start in starts if start.kind == "input"]
+            for head in heads:
+                head.links = [
+                    Link(relay),
+                    *(link for link in head.links if link not in relay.links),
+                ]
+            items.insert(items.index(heads[0]), relay)
+    return items
 
 
 def _repeats(ops: list[Item]) -> Iterator[Steps]:
@@ -104,7 +146,10 @@ def _wirings(steps: Steps) -> list[tuple]:
         return source if source.is_leaf and _is_named(source) else None
 
     wirings = [
-        tuple(tuple([origin(link.source, t) for link in item.links]) for item in step)
+        tuple(
+            tuple([origin(link.source, t) for link in item.links if not link.carried])
+            for item in step
+        )
         for t, step in enumerate(steps)
     ]
     # The first step has no step before it, so it reads a starting value in those places.
@@ -128,7 +173,12 @@ def _is_recurrent(wirings: list[tuple]) -> bool:
     origins = [{origin for op in wiring for origin in op} for wiring in wirings[1:]]
     shared = set.intersection(*origins)
     weights = any(type(origin) is Item and origin.kind == "parameter" for origin in shared)
-    return len(wirings) > 2 and len(wirings[0]) > 2 and weights and any(map(_is_carry, shared))
+    return (
+        len(wirings) > 2
+        and len(wirings[0]) > 2
+        and weights
+        and any(_is_carry(each) and each[0] == 1 for each in shared)
+    )
 
 
 def _place(steps: Steps, tokens: Sequence[str]) -> None:
@@ -142,16 +192,16 @@ def _fold(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
     """Put the first step in a box marked with the count. Returns what merges into it."""
     step_of = {item: t for t, step in enumerate(steps) for item in step}
     outside = shared_boxes(item for item in step_of if not item.is_leaf)
-    box = Box("fold", f"× {len(steps):,} steps" + (f":  {_abridged(tokens)}" if tokens else ""))
+    box = Box(f"× {len(steps):,} steps" + (f":  {_abridged(tokens)}" if tokens else ""))
     into: dict[Item, Item] = {}
     firsts: dict[Any, Item] = {}
     for t, step in enumerate(steps):
         for k, item in enumerate(step):
             row = item.place.row if item.place else k
             into[item] = firsts.setdefault(row, item)
-            for i, (source, label, _) in enumerate(item.links):
+            for i, (source, _) in enumerate(item.links):
                 if step_of.get(source, t) != t:
-                    item.links[i] = Link(source, label, carried=True)
+                    item.links[i] = Link(source, carried=True)
                 elif source.is_leaf and source not in step_of and not _is_named(source):
                     into.setdefault(source, firsts.setdefault((row, i), source))
             item.place = None

@@ -1,68 +1,148 @@
-"""The words on an item: its title, its tokens, and its numbers."""
+"""The words on an item: what it computes, its shape, and its numbers."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.viz.formulas import is_built_in
-from minigrad.viz.measuring import Numbers, nested, number
-from minigrad.viz.picture import Item, Link, is_data
-from minigrad.viz.unrolling import LOSSES
+from minigrad.viz.measuring import Measures, Numbers, nested, number, shape_text
+from minigrad.viz.picture import Item, is_block, is_data
+from minigrad.viz.unrolling import DIGITS
 
+MOST_NUMBERED = 20  # ops: in a graph this small, every value gets a name
+UNNAMED = "·"
 SYMBOLS = {"add": "+", "subtract": "−", "multiply": "×", "divide": "/", "power": "^", "matmul": "@"}
 TITLES = {
-    "negative": "−",
     "embedding": "lookup",
-    "affine_cross_entropy": "affine, cross-entropy",
+    "affine_cross_entropy": "cross-entropy",
     "cross_entropy": "cross-entropy",
     "cummax": "running max",
 }
 
+Names = Mapping[Any, str]
 
-def title(item: Item) -> str:
-    """As in "h = tanh". What differs between the steps of a folded loop is shown as a range."""
-    if item.kind == "gap":
-        return f"… {sum(type(each) is Node for each in item.members):,} more ops …"
-    if item.title or item.kind == "ids":
-        return item.title
-    ends = item.members[0], item.members[-1]
-    name = " … ".join(dict.fromkeys(end.name for end in ends if end.name is not None))
+
+class Line(NamedTuple):
+    text: str
+    role: str  # name, title, note, value, gradient or token
+
+
+def leaves_of(nodes: list[Node], root: Any) -> list[Tensor]:
+    parents = (parent for node in nodes for parent in node.parents)
+    return list(dict.fromkeys(each for each in [*parents, root] if isinstance(each, Tensor)))
+
+
+def distinct_names(nodes: list[Node], root: Any) -> dict[Any, str]:
+    """Those that were given; else L for the result, x1, x2... for leaves and v1, v2... for ops."""
+    stems: dict[Any, str] = {leaf: leaf.name or "x" for leaf in leaves_of(nodes, root)}
+    stems |= {node: node.name or ("L" if node is root else "v") for node in nodes}
+    uses, names = Counter(stems.values()), {}
+    taken = set(uses)
+    for vertex, stem in stems.items():
+        if uses[stem] > 1 or not (vertex.name or vertex is root):
+            stem = next(name for n in itertools.count(1) if (name := f"{stem}{n}") not in taken)
+        names[vertex] = stem
+        taken.add(stem)
+    return names
+
+
+def add_titles(items: list[Item]) -> None:
+    """A small plain graph gets the names that `explain` uses, so that the two read side by side."""
+    nodes = [item.members[0] for item in items if item.kind == "op"]
+    plain = all(len(item.members) == 1 and not item.boxes and not item.place for item in items)
+    shown = set(nodes)
+    whole = all(p in shown for node in nodes for p in node.parents if type(p) is Node)
+    numbered = nodes and plain and whole and len(nodes) <= MOST_NUMBERED
+    names = distinct_names(nodes, nodes[-1]) if numbered else {}
+    for item in items:
+        if item.kind == "gap" and not item.title:
+            item.title = f"… {sum(type(each) is Node for each in item.members):,} more ops …"
+        elif item.members and not item.title:
+            item.title = _title(item, names)
+
+
+def _title(item: Item, names: Names) -> str:
+    """As in "h = tanh(a)". What differs between the steps of a folded loop is shown as a range."""
+    ends = item.ends
+    given = (names.get(end, end.name) for end in ends)
+    name = " … ".join(dict.fromkeys(each for each in given if each is not None))
     if item.is_leaf:
         return name or ("leaf" if item.kind == "parameter" else "input")
-    texts = list(dict.fromkeys(map(op_text, ends)))
-    if len(texts) > 1:
-        texts = list(dict.fromkeys(op_text(end, names=False) for end in ends))
+    texts = {_op_text(end, _operands(end, ends, names), bool(name)): None for end in ends}
     return f"{name} = {' … '.join(texts)}" if name else " … ".join(texts)
 
 
-def op_text(node: Node, names: bool = True) -> str:
-    """The op, with the constants that it was given, and for + - * / @ its operands' names too."""
-    name = node.op.name
-    if not is_built_in(node.op):
-        return name
-    if name == "getitem":
-        return f"[{index_text(node.args[1])}]"
-    if name not in SYMBOLS:
-        return TITLES.get(name, name)
-    left, right = (_operand(node, i, names) for i in range(2))
-    if name in ("add", "multiply") and not right:
-        left, right = "", left
-    return f"{left} {SYMBOLS[name]} {right or '·' * bool(left)}".strip()
+def _name_in_formulas(ends: list[Any], names: Names) -> str:
+    """The name of one argument. If it is h1 in the first step and h9 in the last, that is h."""
+    last = ends[-1]
+    if type(last) is Node and _is_matrix_transpose(last):
+        inner = _name_in_formulas([last.parents[0]], names)
+        return names.get(last, last.name) or (inner and inner + "ᵀ")
+    if is_block(last) and last.name is None and len(set(ends)) == 1 and last not in names:
+        return f"{last.parents[0].name or ''}[{last.args[1][0]}]"
+    given = {names.get(end, end.name) or "" for end in ends if end is not None}
+    given = {name.rstrip(DIGITS + "_") for name in given} if len(given) > 1 else given
+    return given.pop() if len(given) == 1 and len(min(given)) <= 8 else ""
 
 
-def _operand(node: Node, i: int, names: bool) -> str:
-    arg, parent = node.args[i], node.parents[i]
-    if parent is not None:
-        return (parent.name or "") if names and len(parent.name or "") <= 4 else ""
-    if is_data(node, arg) or arg is None:
-        return ""
-    if not hasattr(arg, "shape"):
-        return number(arg, 3)
-    return nested(backend.to_host(arg), 3) if arg.size <= 3 else "constant"
+def _is_matrix_transpose(node: Node) -> bool:
+    n = len(node.shape)
+    swapped = [(*range(n - 2), n - 1, n - 2), None if n == 2 else ()]
+    return (
+        node.op.name == "transpose"
+        and not backend.is_array(node.args[1])
+        and node.args[1] in swapped
+    )
+
+
+def _operands(node: Node, ends: list[Node], names: Names) -> list[str]:
+    """Each argument's name, or the constant itself, or "" if an arrow has to speak for it."""
+
+    def text(i: int, arg: Any) -> str:
+        if node.parents[i] is not None or ends[-1].parents[i] is not None:
+            return _name_in_formulas([end.parents[i] for end in ends], names)
+        if type(arg) in (int, float):
+            return number(arg, 3)
+        if not backend.is_array(arg) or is_data(node, arg):
+            return ""
+        return nested(backend.to_host(arg), 3) if arg.size <= 3 else "constant"
+
+    return list(itertools.starmap(text, enumerate(node.args)))
+
+
+def _op_text(node: Node, args: list[str], named: bool) -> str:
+    op = node.op.name
+    first = args[0] or UNNAMED
+    if is_built_in(node.op):
+        if op in SYMBOLS:
+            left, right = args if op not in ("add", "multiply") or args[1] else args[::-1]
+            if not named and not left:
+                return f"{SYMBOLS[op]} {right}".strip()
+            return f"{left or UNNAMED} {SYMBOLS[op]} {right or UNNAMED}"
+        if op == "affine" and args[1]:
+            return f"{first} @ {args[1]}" + (
+                f" + {args[2] or UNNAMED}" * (node.args[2] is not None)
+            )
+        if op == "negative":
+            return f"−{args[0]}" if args[0] else "negate"
+        if op == "getitem":
+            index = index_text(node.args[1])
+            return (
+                f"{args[0]}[{index}]"
+                if args[0]
+                else f"pick {index}"
+                if index[:1] == "["
+                else f"pick [{index}]"
+            )
+        op = TITLES.get(op, op)
+    inputs = [arg for arg, parent in zip(args, node.parents, strict=True) if parent is not None]
+    spelt_out = all(inputs) and op not in TITLES.values()
+    return f"{op}({', '.join(inputs)})" if spelt_out and 0 < len(inputs) <= 3 else op
 
 
 def index_text(index: tuple) -> str:
@@ -71,69 +151,56 @@ def index_text(index: tuple) -> str:
             ends = (part.start, part.stop, part.step)[: 2 if part.step is None else 3]
             return ":".join("" if end is None else str(end) for end in ends)
         if backend.is_array(part):
-            return str(part.tolist()) if part.size <= 4 else "…"
+            return str(backend.to_host(part).tolist()) if part.size <= 6 else "…"
         return "…" if part is ... else str(part)
 
     return ", ".join(map(part_text, index))
 
 
-def value_lines(numbers: Numbers | None) -> list[str]:
-    """A value small enough to read, a row to a line."""
-    if numbers is None or numbers.values is None or not 0 < numbers.values.size <= 8:
+def lines_of(item: Item, measures: Measures, gradients: bool) -> list[Line]:
+    """All that is written on an item, from the top."""
+    if item.kind == "ids":
+        return [Line(note, "token") for note in item.notes]
+    last = item.members[-1]
+    lines = [Line(item.title, "name" if item.kind != "op" or last.name else "title")]
+    lines += [Line(note, "note") for note in _notes(item)]
+    if item.kind == "gap":
+        return lines
+    if last.shape:
+        lines.append(Line(shape_text(last.shape), "note"))
+    room = 16 if item.place else 30  # characters
+    values = _first_to_last([measures.values.get(end) for end in item.ends], room)
+    lines += [Line(text, "value") for text in values]
+    found = [measures.gradients[end] for end in item.ends if end in measures.gradients]
+    if gradients and found:
+        texts = _first_to_last(found, room - 4)
+        norms = " … ".join(dict.fromkeys(number(gradient.norm, 2) for gradient in found))
+        lines.append(Line(f"grad {texts[0]}" if len(texts) == 1 else f"|grad| {norms}", "gradient"))
+    return lines
+
+
+def _notes(item: Item) -> list[str]:
+    """The parameters inside a closed item, the logits of a fused loss, and a column's target."""
+    if item.kind in ("module", "gap"):
+        leaves = (member for member in item.members if type(member) is not Node)
+        names = list(dict.fromkeys(leaf.name for leaf in leaves if leaf.name))
+        names = names if len(names) <= 12 else [*names[:6], "…", names[-1]]
+        return [", ".join(names[i : i + 4]) for i in range(0, len(names), 4)]
+    node, notes = item.members[0], item.notes if len(item.members) == 1 else []
+    if item.kind == "op" and node.op.name == "affine_cross_entropy" and is_built_in(node.op):
+        _, b, *args = (arg or UNNAMED for arg in _operands(node, item.ends, {}))
+        terms = [f"{x} @ {W}" for x, W in zip(args[::2], args[1::2], strict=True)]
+        return ["of " + " + ".join(terms + [b] * (node.args[1] is not None)), *notes]
+    return notes
+
+
+def _first_to_last(ends: Sequence[Numbers | None], room: int) -> list[str]:
+    """A value small enough to read, a row to a line. Of a folded item, only single numbers."""
+    arrays = [end.values for end in ends if end is not None and end.values is not None]
+    if len(arrays) < len(ends) or not all(0 < array.size <= 9 for array in arrays):
         return []
-    values = numbers.values
-    if values.size == 1:
-        return [number(values.item())]
-    rows = values.reshape(-1, values.shape[-1])
-    return [nested(row, 3) for row in rows] if max(rows.shape) <= 4 else []
-
-
-def add_tokens(items: list[Item], tokens: Sequence[str] | None, known: bool) -> list[Item]:
-    """Label the columns, and show the ids that are looked up or predicted.
-
-    A module in the graph may say how to show them, with a method `label(index, table)`.
-    """
-    modules = (box.module for item in items for box in item.boxes)
-    label = next((m.label for m in modules if callable(getattr(m, "label", None))), None)
-    labelled: list[Item] = []
-    for item in items:
-        ids, table = _ids_of(item)
-        if ids is not None and label is not None and (known or ids.size <= 256 >= _steps(item)):
-            rows = ids.reshape(-1, ids.shape[-1]) if ids.ndim > 1 else ids.reshape(1, -1)
-            if item.place is None:
-                words = [[label(int(i), table) for i in _some(row, 9)] for row in _some(rows, 6)]
-                wide = rows.shape[1] > 9
-                lines = [" ".join([*row[:-1], "…"] if wide else row) for row in words]
-                lines = lines if len(rows) <= 6 else [*lines[:-1], "…"]
-                labelled.append(Item("ids", [], notes=lines))
-                item.links.append(Link(labelled[-1], "" if table is not None else "targets"))
-            elif table is None:
-                item.notes = [f"target: {label(int(ids.flat[0]), None)}"]
-            elif len(item.place.loop.tokens) == item.place.step:
-                item.place.loop.tokens.append(label(int(ids.flat[0]), table))
-        if tokens and item.place and item.place.loop.count == len(tokens):
-            item.place.loop.tokens = list(tokens)
-        labelled.append(item)
-    return labelled
-
-
-def _steps(item: Item) -> int:
-    return item.place.loop.count if item.place else 1
-
-
-def _some(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:most]
-
-
-def _ids_of(item: Item) -> tuple[np.ndarray | None, Tensor | None]:
-    """The ids that a lookup reads and its table, or a loss's targets and None."""
-    node = item.members[0]
-    if item.kind != "op" or not is_built_in(node.op):
-        return None, None
-    if node.op.name == "embedding" and isinstance(node.parents[0], Tensor):
-        ids, table = node.args[1], node.parents[0]
-    elif node.op.name in LOSSES:
-        ids, table = node.args[node.op.names.index("targets")], None
-    else:
-        return None, None
-    return (backend.to_host(ids) if backend.is_array(ids) and ids.size else None), table
+    if all(array.size == 1 for array in arrays):
+        return [" … ".join(dict.fromkeys(number(array.item()) for array in arrays))]
+    rows = arrays[0].reshape(math.prod(arrays[0].shape[:-1]), -1) if arrays[0].ndim else arrays[0]
+    lines = [nested(row, 3) for row in rows]
+    return lines if len(ends) == 1 and max(rows.shape) <= 4 and max(map(len, lines)) <= room else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
+from minigrad.nn import Parameter
+from minigrad.nn.recurrent import Layer
 from minigrad.viz.replay import nodes_behind
 from minigrad.viz.unrolling import Place, Unrolled
 
@@ -18,16 +21,14 @@ PLUMBING = {"reshape", "transpose", "broadcast_to", "identity", "astype", "to_de
 
 @dataclass(eq=False)
 class Box:
-    """A frame round some items: one call of a module, the steps of a loop, or a row or column."""
+    """A frame round some items: one call of a module, or with no module a folded loop."""
 
-    kind: str  # module, fold, row or column
     label: str
     module: Any = None
 
 
 class Link(NamedTuple):
     source: Item
-    label: str = ""
     carried: bool = False  # from one step of a folded loop to the next
 
 
@@ -44,12 +45,19 @@ class Item:
     links: list[Link] = field(default_factory=list)
     boxes: tuple[Box, ...] = ()  # outermost first
     place: Place | None = None
-    title: str = ""  # if not that of its members
+    title: str = ""
     notes: list[str] = field(default_factory=list)
 
     @property
     def is_leaf(self) -> bool:
         return self.kind in ("parameter", "input", "ids")
+
+    @property
+    def ends(self) -> list[Any]:
+        """The members whose numbers are shown: the first and last steps', or a module's result."""
+        if self.kind in ("module", "gap"):
+            return self.members[-1:]
+        return list(dict.fromkeys(self.members[:1] + self.members[-1:]))
 
 
 def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
@@ -67,25 +75,35 @@ def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
             links_to[key] = [Link(items[-1])]
         return links_to[key]
 
-    for node in nodes_behind(replay.root):
+    nodes = nodes_behind(replay.root)
+    uses = Counter(parent for node in nodes for parent in node.parents)
+    for node in nodes:
         links = []
         for arg, parent in zip(node.args, node.parents, strict=True):
             if parent is not None:
                 links += links_to[parent] if type(parent) is Node else leaf(parent, parent)
             elif is_data(node, arg):
                 links += leaf(id(arg), Tensor(arg))
-        is_plumbing = node in replay.hidden or (node.op.name in PLUMBING and not plumbing)
-        if is_plumbing and node.name is None and node is not root:
-            flipped = node.op.name == "transpose" and node.args[1] in (None, (1, 0))
-            links_to[node] = (
-                [Link(each.source, "transposed") for each in links] if flipped else links
-            )
+        rearranges = node.op.name in PLUMBING or (uses[node] > 2 and is_block(node))
+        hidden = node in replay.hidden and (node.name is None or node.op.name == "getitem")
+        if node is not root and (hidden or (rearranges and node.name is None and not plumbing)):
+            links_to[node] = links
         else:
             items.append(Item("op", [node], links, boxes_for(node.scope), replay.places.get(node)))
             links_to[node] = [Link(items[-1])]
     if not items:
         leaf(root, replay.root)
     return items
+
+
+def is_block(node: Any) -> bool:
+    """Whether this is W[i], one of a stack of weights."""
+    is_pick = type(node) is Node and node.op.name == "getitem"
+    return (
+        is_pick
+        and isinstance(node.parents[0], Parameter)
+        and list(map(type, node.args[1])) == [int]
+    )
 
 
 def is_data(node: Node, arg: Any) -> bool:
@@ -103,13 +121,16 @@ def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
     names: dict[int, dict[int, str]] = {}
 
     def boxes_for(scope: tuple) -> tuple[Box, ...]:
+        if not scope:
+            return ()
+        scope = tuple(call for call in scope if not isinstance(call[0], Layer))  # part of an RNN
         for depth, (module, call) in enumerate(scope):
             if call not in boxes:
                 outer = scope[depth - 1][0] if depth else module
                 if id(outer) not in names:
                     names[id(outer)] = {id(each): path for path, each in outer.named_modules()}
                 path, kind = names[id(outer)].get(id(module)), type(module).__name__
-                boxes[call] = Box("module", f"{path}: {kind}" if path else kind, module)
+                boxes[call] = Box(f"{path}: {kind}" if path else kind, module)
         return tuple(boxes[call] for _, call in scope)
 
     return boxes_for
@@ -123,9 +144,11 @@ def merge(items: list[Item], into: dict[Item, Item]) -> list[Item]:
             into[item].links += item.links
     kept = list(dict.fromkeys(into.get(item, item) for item in items))
     for item in kept:
-        links = (Link(into.get(source, source), *rest) for source, *rest in item.links)
+        links = (Link(into.get(source, source), carried) for source, carried in item.links)
         item.links = [
-            link for link in dict.fromkeys(links) if link.source is not item or link.carried
+            link
+            for link in dict.fromkeys(links)
+            if link.source is not item or (link.carried and item.kind != "gap")
         ]
     return kept
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from minigrad import backend
 from minigrad.core.graph import Node
-from minigrad.viz.dot import Dot, ends_of
+from minigrad.viz.dot import Dot
 from minigrad.viz.formulas import argument_names, formula_for, is_local
-from minigrad.viz.labels import index_text, title
+from minigrad.viz.labels import index_text
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
 from minigrad.viz.picture import Item
 
@@ -25,7 +25,7 @@ class Page:
         dot = Dot(items, measures, gradients=True, heading=None)
         self.source, self.ids, self.measures = dot.source, dot.ids, measures
         self.heading = heading or "Forward and backward"
-        self.titles = {member: title(item) for item in items for member in ends_of(item)}
+        self.titles = {member: item.title for item in items for member in item.ends}
         ops = [item for item in items if not item.is_leaf]
         start = {
             "phase": "start",
@@ -58,7 +58,7 @@ class Page:
         )
 
     def _leaf_row(self, item: Item, known: dict[Any, Numbers], role: str) -> dict[str, Any]:
-        return _row(title(item), role, known.get(item.members[-1]))
+        return _row(item.title, role, known.get(item.members[-1]))
 
     def _step(self, item: Item, phase: str) -> dict[str, Any]:
         count, node = len(item.members), item.members[-1]
@@ -71,7 +71,7 @@ class Page:
             "phase": phase,
             "node": self.ids[item],
             "inputs": [self.ids[link.source] for link in item.links],
-            "title": title(item),
+            "title": item.title,
             "formula": f"y = {formula_for(node).forward}" if item.kind == "op" else "",
             "note": notes[item.kind] if count > 1 else "",
         }

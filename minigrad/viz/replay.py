@@ -13,7 +13,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.core.creation import zeros
 from minigrad.core.fusion import Fused
-from minigrad.core.graph import Mode, Node, Writes, mode, scope, unfused, walk
+from minigrad.core.graph import Freed, Mode, Node, Writes, mode, scope, unfused, walk
 from minigrad.core.tensors import Tensor
 
 
@@ -61,7 +61,7 @@ class Replay:
         self.original, self.opened = original, opened
         self.copies: dict[Node, Tensor] = {}
         self.known = True
-        self.freed = False
+        self.freed = self.lost_constants = False
         with privately():
             self.copy_all(nodes_behind(original))
             self.root = self.tensor_for(original.node or original)
@@ -93,8 +93,8 @@ class Replay:
             return self.tensor_for(node.parents[i])
         if backend.is_array(arg):
             return Tensor(arg)
-        if type(arg).__name__ == "Freed":
-            self.known = False
+        if type(arg) is Freed:
+            self.known, self.lost_constants = False, True
             return zeros(arg.shape, dtype=arg.dtype, device=self.original.device)
         return arg
 

@@ -31,6 +31,7 @@ STEPWISE: dict[str, tuple[int, ...]] = {
     "affine_cross_entropy": (0, 2),
     **dict.fromkeys(["affine", "tanh", "sigmoid", "relu", "softmax", "layer_norm"], (0,)),
 }
+DIGITS = "0123456789₀₁₂₃₄₅₆₇₈₉"
 LOSSES = ("cross_entropy", "affine_cross_entropy")
 
 
@@ -49,7 +50,7 @@ class Place(NamedTuple):
 
 
 def subscript(n: int) -> str:
-    return str(n).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+    return str(n).translate(str.maketrans(DIGITS[:10], DIGITS[10:]))
 
 
 def is_cell(node: Node) -> bool:
@@ -127,9 +128,12 @@ class Unrolled(Replay):
         xs = [x[:, t % x.shape[1]] for t in range(loop.count)]  # a locked dropout mask has one time
         if not x.requires_grad and is_cell(node):
             xs = [Tensor(each.array, True) for each in xs]
-            for t, each in enumerate(xs):
-                each.name = f"{x.name or 'x'}{subscript(t + 1)}"
         for t, each in enumerate(xs):
+            each.name = (
+                f"{x.name or 'x'}{subscript(t + 1)}"
+                if each.node is None and is_cell(node)
+                else None
+            )
             self.places[each.node or each] = Place(loop, t, (node, "input"))
         return xs
 
@@ -159,19 +163,24 @@ class Unrolled(Replay):
         weights = [_by_gate(w, GATES[name]) if name in self.opened else w for w in (W, U, b)]
         step, states = _single_step(node.op), []
         for t, x in enumerate(self._at_each_time(node, 0)):
+            if x.node is not None and x.node.name is None:
+                x.name = f"x{subscript(t + 1)}"
             with self._step(node, t) as made:
                 if name in self.opened:
                     state = _unstacked(node.op.forward(x[:, None], *state, *weights))
                     gates = (each for each in made if each.op.name in ("sigmoid", "tanh"))
                     for gate, letter in zip(gates, ACTIVATIONS[name], strict=False):
                         gate.name = "h̃" if name + letter == "grug" else letter
-                    for each, letter in zip(state, STATES[name], strict=True):
-                        each.name = letter + subscript(t + 1)
                 else:
                     out = step(x, *state, *weights)
+                    state = [out] if name != "lstm" else [out[0], out[1]]
                     out.name = ", ".join(letter + subscript(t + 1) for letter in STATES[name])
-                    state = list(out) if name == "lstm" else [out]
-            self.hidden.update(each for each in made if each.op.name == "getitem")
+            for each, letter in zip(state, STATES[name], strict=True):
+                each.name = letter + subscript(t + 1)
+            for each in made:
+                if each.op.name == "getitem":  # x with and without its axis of time, or h or c
+                    each.name = each.name or x.name
+                    self.hidden.add(each)
             states.append(state)
         if name == "lstm":
             self.lstm_states[node] = [list(each) for each in zip(*states, strict=True)]
