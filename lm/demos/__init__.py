@@ -1,4 +1,4 @@
-"""Worked examples. Each module's `run()` computes its numbers, and its `draw` makes its figure."""
+"""Worked examples. Each is a module whose `run()` computes its numbers and returns a Demo."""
 
 import importlib
 from types import ModuleType

@@ -22,7 +22,8 @@ LENGTHS = {"I": 2, "Is the work": 1, "I saw": 3, "the": 4}  # a prefix, and how 
 
 def search(model: NGram, prefix: str, beam: int) -> dict[str, Any]:
     length = LENGTHS[prefix]
-    best = model.beam_search(prefix, beam=beam, length=length)[0]
+    read = model.vocabulary.decode(model.vocabulary.encode(prefix))  # "Is" becomes <unk>
+    best = model.beam_search(read, beam=beam, length=length)[0]
     factors = model.fractions(model.vocabulary.encode(best.text))[-length:]
     return {"words": " ".join(best.tokens), "probability": math.prod(factors)}
 
@@ -41,6 +42,7 @@ def run() -> Demo:
         Table(["", *WORDS], [[h, *map(str, row.values())] for h, row in table.items()]),
         f"p(work | finished) = {table['finished']['work']}, or {smoothed} with add-one smoothing.",
         Table(["prefix", "greedy", "beam search"], rows, left=3),
+        '"Is" is an unknown word, which does no harm: a bigram sees only the last one.',
     ]
     values = {"table": table, "add_one": smoothed, "continuations": found}
     return Demo(parts, values, lambda: draw(table, found["I"]))
@@ -49,6 +51,7 @@ def run() -> Demo:
 def draw(table: dict[str, dict[str, Fraction]], found: dict[str, Any]) -> Any:
     figure, (left, right) = slide("The likeliest word need not start the likeliest text", columns=2)
     left.imshow([[float(p) for p in row.values()] for row in table.values()], cmap="Blues")
+    left.set_aspect("auto")
     for i, j in np.ndindex(len(WORDS), len(WORDS)):
         if p := table[WORDS[i]][WORDS[j]]:
             colour = "white" if p > 0.55 else "black"
@@ -63,16 +66,26 @@ def draw(table: dict[str, dict[str, Fraction]], found: dict[str, Any]) -> Any:
 def draw_tree(axes: Any, table: dict[str, dict[str, Fraction]], found: dict[str, Any]) -> None:
     """Every two words that can follow "I", each with the probability of its whole path."""
     paths = [(a, b) for a in WORDS for b in WORDS if table["I"][a] * table[a][b]]
-    marked = {found["greedy"]["words"]: ("greedy", RED), found["beam"]["words"]: ("beam", BLUE)}
+    marked = {
+        found["greedy"]["words"]: (" (greedy)", RED),
+        found["beam"]["words"]: (" (beam)", BLUE),
+    }
     box, root = {"fc": "white", "ec": "none", "pad": 2}, (len(paths) - 1) / 2
+    forks = {a: np.mean([y for y, path in enumerate(paths) if path[0] == a]) for a, _ in paths}
     for y, (a, b) in enumerate(paths):
-        fork = np.mean([i for i, path in enumerate(paths) if path[0] == a])
         name, colour = marked.get(f"{a} {b}", ("", GREY))
         axes.plot(
-            [0, 1, 1.9], [root, fork, y], c=colour, lw=2.5 if name else 1, zorder=1 + any(name)
+            [0, 1, 1.9],
+            [root, forks[a], y],
+            c=colour,
+            lw=2.5 if name else 1,
+            zorder=2 if name else 1,
         )
         style = {"color": colour, "weight": "bold"} if name else {}
-        axes.text(1.95, y, f"{b}  {table['I'][a] * table[a][b]}  {name}", va="center", **style)
+        axes.text(
+            1.95, y, f"{float(table['I'][a] * table[a][b]):.2f}  {b}{name}", va="center", **style
+        )
+    for a, fork in forks.items():
         axes.text(1, fork, f"{a}\n{table['I'][a]}", ha="center", va="center", bbox=box)
     axes.text(0, root, "I", ha="center", va="center", bbox=box)
     axes.set(xlim=(-0.1, 3.7), ylim=(len(paths) - 0.5, -0.5), title='two words after "I"')

@@ -12,15 +12,15 @@ from lm.tables import Table
 
 
 def run() -> Demo:
-    x = mg.tensor(np.array([1.0, -1.0]), name="x")
-    h = mg.tensor(np.array([0.5, -0.5]), name="h", requires_grad=True)
-    U = mg.tensor(np.array([[1.0, 2.0], [3.0, 4.0]]), name="U")
+    x = mg.tensor(np.array([1.0, -1.0]))
+    h = mg.tensor(np.array([0.5, -0.5]))
+    U = mg.tensor(np.array([[1.0, 2.0], [3.0, 4.0]]))
 
-    Uh = (U @ h).named("Uh")
-    z = mg.sigmoid(x + Uh).named("z")
-    r = mg.sigmoid(x + Uh).named("r")
-    candidate = mg.tanh(x + r * Uh).named("candidate")
-    new = (z * h + (1 - z) * candidate).named("new h")
+    Uh = U @ h
+    z = mg.sigmoid(x + Uh)
+    r = mg.sigmoid(x + Uh)
+    candidate = mg.tanh(x + r * Uh)
+    new = z * h + (1 - z) * candidate
 
     fused = mg.gru(x[None, None], h[None], np.stack([np.eye(2)] * 3), mg.stack([U.T] * 3))[0, 0]
     steps = [
@@ -39,4 +39,4 @@ def run() -> Demo:
         "candidate may see. They are equal here only because their weights are.",
     ]
     values = {name: value.numpy() for name, _, value in steps}
-    return Demo(parts, values, lambda: mg.draw(new, title="One step of a GRU"))
+    return Demo(parts, values)

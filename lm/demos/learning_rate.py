@@ -11,12 +11,12 @@ import minigrad as mg
 from lm.demos.report import BLUE, GREY, RED, Demo, slide
 from lm.tables import Table
 
-RATES = {"slow": 0.005, "caught": 0.05, "about right": 0.7, "too large": 2.1}
-START, STEPS = 4.0, 30
+RATES = {"too slow": 0.003, "caught in a dip": 0.03, "about right": 0.7, "too large": 2.1}
+START, STEPS = 4.5, 30
 
 
 def f(w: Any) -> Any:
-    return w**2 / 2 - 2.5 * mg.exp(-4 * (w - 2.5) ** 2)
+    return w**2 / 2 - 3 * mg.exp(-8 * (w - 3) ** 2)
 
 
 def descend(rate: float) -> np.ndarray:
@@ -38,10 +38,10 @@ def run() -> Demo:
         for name, end in values.items()
     ]
     parts: list[str | Table] = [
-        f"f(w) = w²/2 - 2.5 exp(-4 (w - 2.5)²), after {STEPS} steps from w = {START:g}:",
+        f"f(w) = w²/2 - 3 exp(-8 (w - 3)²), after {STEPS} steps from w = {START:g}:",
         Table(["", "rate", "w", "f(w)"], rows),
         "Short steps crawl, and settle in the first dip that they meet. Longer ones step over it.\n"
-        "Above a rate of 2, each step overshoots this bowl by more than it started from.",
+        "Above a rate of 2, each step lands further from the bottom than it started.",
     ]
     return Demo(parts, values, lambda: draw(paths))
 
@@ -56,7 +56,7 @@ def draw(paths: dict[str, np.ndarray]) -> Any:
         axes.plot(START, f(START), "o", color="black", mfc="white", label="start")
         axes.plot(path[-1], f(path[-1]), "*", color=RED, ms=12, label="end")
         axes.set(title=f"rate {RATES[name]:g}: {name}", xlabel="w", ylabel="f(w)")
-        axes.set(xlim=(-6, 6), ylim=(-1.5, 17))
+        axes.set(xlim=(-6, 6), ylim=(-1.5, 16.5))
         axes.label_outer()
     panels[0, 0].legend(frameon=False, loc="upper center", ncols=2, handletextpad=0)
     return figure

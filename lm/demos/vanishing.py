@@ -29,8 +29,9 @@ def run() -> Demo:
     rnn, large = mg.nn.RNN(INPUTS, HIDDEN), mg.nn.RNN(INPUTS, HIDDEN)
     gru, keeping = mg.nn.GRU(INPUTS, HIDDEN), mg.nn.GRU(INPUTS, HIDDEN)
     with mg.no_grad():
-        large.layers[0].U *= 6
-        keeping.layers[0].b[0] += 4  # the update gate's bias: z is about σ(4) = 0.98
+        large.layers[0].U[...] *= 6
+        _, _, b = keeping.parameters()
+        b[0] += 4  # the update gate's bias: z is about σ(4) = 0.98
     layers = {"RNN": rnn, "RNN, U × 6": large, "GRU, z ≈ 0.5": gru, "GRU, z ≈ 0.98": keeping}
     sizes = {name: gradient_sizes(layer) for name, layer in layers.items()}
     rows = [[str(d), *(f"{each[d]:.1e}" for each in sizes.values())] for d in (0, 1, 5, 10, 20, 50)]

@@ -84,14 +84,16 @@ def draw_hidden(axes: Any, network: mg.nn.Sequential) -> None:
     view = np.stack([w / length, np.linalg.svd(in_plane)[2][0]], axis=1)  # and their widest spread
     for line in [*hidden[::8], *hidden.swapaxes(0, 1)[::8]]:  # the input's square, as it is bent
         axes.plot(*(line @ view).T, color=GREY, lw=0.7)
-    mark(axes, corners @ view)
+    seen = corners @ view
+    mark(axes, seen)
     axes.axvline((0.5 - b) / length, color="black", ls="--", label="output = 0.5")
-    for (x1, x2), y, point in zip(X, Y[:, 0], corners @ view, strict=True):
-        place = {"xytext": (8 if y else -8, 0), "ha": "left" if y else "right", "va": "center"}
-        axes.annotate(f"{x1:g}{x2:g}", point, textcoords="offset points", **place)
-    axes.margins(0.3, 0.1)
+    for (x1, x2), y, point in zip(X, Y[:, 0], seen, strict=True):
+        offset = (26, 6 if point[1] > seen[1:3, 1].mean() else -6) if y else (-22, 0)
+        place = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        axes.annotate(f"({x1:g}, {x2:g})", point, offset, **place)
+    axes.margins(0.5, 0.1)
     axes.set(title="tanh's hidden space", xticks=[], yticks=[], box_aspect=1)
-    axes.set_xlabel("along the output's weights")
+    axes.set(xlabel="along the output's weights", ylabel="across them")
 
 
 def mark(axes: Any, points: np.ndarray) -> None:
