@@ -76,6 +76,10 @@ class Evaluation(_Loss):
     conventions: dict[str, Any]
     impossible: Impossible | None = None
 
+    def __repr__(self) -> str:
+        figure = f"{self.measure} {perplexity_of(self.loss):.2f}, loss {self.loss:.4f}"
+        return f"<{figure} on {self.text}: {self.tokens:,} tokens, {self.unknown:,} unknown>"
+
     @property
     def unknown_rate(self) -> float:
         return self.unknown / self.tokens
