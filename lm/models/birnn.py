@@ -51,14 +51,15 @@ class BiRNN(NeuralModel):
         rows, t = blanks
         last = lengths[:, None] - 1
         mirrored = np.take_along_axis(ids, np.maximum(last - np.arange(ids.shape[1]), 0), axis=1)
-        h_forwards = self.read(self.forwards, ids)
-        h_backwards = self.read(self.backwards, mirrored)
+        h_forwards = self.read(self.forwards, ids[:, :-1])  # no blank comes after the last token
+        h_backwards = self.read(self.backwards, mirrored[:, :-1])
         # Nothing follows the end of a line. If the model could tell, it would know that target
         # for certain, so the end has the same right side as the last word: the marker alone.
         after = np.maximum(last[rows, 0] - (t + 1), 0)
-        first = rows * ids.shape[1]
-        sides = [take(h_forwards, first + t - 1), take(h_backwards, first + after)]
-        return self.affine([self.drop(h) for h in sides], [self.W_f, self.W_b])
+        first = rows * h_forwards.shape[1]
+        left = take(h_forwards, first + t - 1).named("h→")
+        right = take(h_backwards, first + after).named("h←")
+        return self.affine([self.drop(left), self.drop(right)], [self.W_f, self.W_b])
 
     def read(self, layers: list[Any], ids: np.ndarray) -> mg.Tensor:
         """The top states (batch, time, H) of one direction."""

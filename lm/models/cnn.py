@@ -65,7 +65,7 @@ class Filters(mg.nn.Module):
         reach = self.C.shape[0] - 1
         zeros = reach - (0 if past is None else past.shape[1])
         X, past = extend(past, X, keep=reach)
-        return self.f(mg.conv1d(X, self.C, self.u, padding=(zeros, 0))), past
+        return self.f(mg.conv1d(X, self.C, self.u, padding=(zeros, 0))).named("X"), past
 
 
 class CNN(SequenceModel):
@@ -91,6 +91,7 @@ class CNN(SequenceModel):
             Y, pasts[depth] = layer(self.drop(X) if depth else X, pasts[depth])
             X = X + Y if self.options.residual and X.shape == Y.shape else Y
         z, pooled = self.pool(X, pooled)
+        z = z.named("z")
         return z if self.options.bare else self.output(z), [*pasts, pooled]
 
     def pool(self, X: mg.Tensor, past: mg.Tensor | None) -> tuple[mg.Tensor, mg.Tensor | None]:

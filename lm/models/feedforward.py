@@ -40,7 +40,7 @@ class Joined(WindowModel):
 
     def join(self, history: np.ndarray) -> mg.Tensor:
         """x (batch, (n - 1) d)."""
-        return self.embed(history).reshape(len(history), self.x_size)
+        return self.embed(history).reshape(len(history), self.x_size).named("x")
 
     def size(self) -> int:
         return self.V * (self.options.dim + 1)
@@ -74,7 +74,7 @@ class Hidden(mg.nn.Module):
         self.f = Activation(activation)
 
     def forward(self, x: mg.Tensor) -> mg.Tensor:
-        return self.f(mg.affine(x, self.T, self.u))
+        return self.f(mg.affine(x, self.T, self.u)).named("h")
 
 
 class FeedForward(Joined):

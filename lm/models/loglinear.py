@@ -95,6 +95,9 @@ class LogLinear(WindowModel):
         rows = mg.embedding(self.theta, feature * present)
         return rows if present.all() else mg.where(present[:, None], rows, 0.0)
 
+    def label(self, index: int, table: mg.Tensor | None) -> str:
+        return self.names[index] if table is self.theta else super().label(index, table)
+
     def size(self) -> int:
         return (len(self.names) + 1) * self.V
 

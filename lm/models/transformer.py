@@ -60,15 +60,15 @@ class Attention(mg.nn.Module):
         keys, past_keys = extend(past_keys, mg.affine(x, self.W_k), keep=self.span - 1)
         values, past_values = extend(past_values, mg.affine(x, self.W_v), keep=self.span - 1)
         queries = mg.affine(x, self.W_q) / math.sqrt(x.shape[-1] // self.heads)
-        Q, K, V = map(self.split, (queries, keys, values))
+        Q, K, V = self.split(queries, "Q"), self.split(keys, "K"), self.split(values, "V")
         B = position_bias(self.heads, self.span, x.shape[1], keys.shape[1], x.dtype, x.device)
         attended = mg.softmax(Q @ mg.transpose(K, (0, 1, 3, 2)) + B) @ V
         joined = mg.transpose(attended, (0, 2, 1, 3)).reshape(x.shape)
         return mg.affine(joined, self.W_a), (past_keys, past_values)
 
-    def split(self, x: mg.Tensor) -> mg.Tensor:
+    def split(self, x: mg.Tensor, name: str) -> mg.Tensor:
         """From (batch, time, d) to (batch, heads, time, k)."""
-        return mg.transpose(x.reshape(*x.shape[:2], self.heads, -1), (0, 2, 1, 3))
+        return mg.transpose(x.reshape(*x.shape[:2], self.heads, -1), (0, 2, 1, 3)).named(name)
 
 
 class Norm(mg.nn.Module):
@@ -114,7 +114,7 @@ class Transformer(SequenceModel):
         x = self.embed(ids)
         for depth, block in enumerate(self.layers):
             x, state[depth] = block(x, state[depth])
-        return self.output(self.norm(x)), state
+        return self.output(self.norm(x).named("h")), state
 
     def step_memory(self, rows: int, length: int) -> int:
         options = self.options

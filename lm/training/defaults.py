@@ -13,7 +13,7 @@ from lm.training.options import TrainOptions
 Settings = dict[str, Any]
 
 MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within it
-EPOCHS = 30
+EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
 SPEED = 3e10  # about how many weights two cores apply to tokens in a second of training
@@ -33,7 +33,7 @@ def shape_for_words(name: str, size: int) -> Settings:
     others: dict[str, Settings] = {
         "loglinear": {"order": 3, "features": ("previous", "earlier", "suffixes", "shape")},
         "logbilinear": {"order": 5, "dim": d // 2, "tie": True},
-        "feedforward": {"order": 5, "dim": d // 2, "hidden": d, "tie": True},
+        "feedforward": {"order": 5, "dim": d, "hidden": d, "tie": True},
         "bengio": {"order": 5, "dim": d // 4, "hidden": d // 2},
         "cnn": recurrent | {"layers": 2, "residual": True, "span": 16},
         "transformer": {"dim": d, "layers": 2, "tie": True, "span": 32},
@@ -74,19 +74,9 @@ def training(name: str, window: bool, words: bool, size: int) -> Settings:
 
 def dropout(words: bool, window: bool, size: int, passes: float) -> float:
     """None for one pass, in which nothing can be memorised; the most from about ten."""
-    most = (
-        (0.3 if window else 0.5)
-        if words
-        else 0.3
-        if size < 100_000
-        else 0.15 * 3e5 / max(size, 3e5)
-    )
+    for_words = 0.3 if window and size > 300_000 else 0.5
+    most = for_words if words else min(0.3, 40_000 / size)
     return round(most * min(max(passes - 1, 0) / 10, 1), 2)
-
-
-def holdout(size: int) -> float:
-    """A tenth of a small text, and less of a larger one, up to 100,000 tokens."""
-    return min(0.1, max(0.05, 10_000 / size), 100_000 / size)
 
 
 def choose(
@@ -112,7 +102,7 @@ def choose(
     width = getattr(options, "dim", 200) if "dim" in given else chosen.get("dim", 200)
     per_minute = 60 * SPEED / (width * len(vocabulary) + 10 * max(width, 128) ** 2)  # tokens
     if not (train.steps or train.epochs or train.minutes):
-        steps = max(EPOCHS * size // step, FEWEST_STEPS)
+        steps = max(EPOCHS["window" if window else "sequence"] * size // step, FEWEST_STEPS)
         in_time = steps * step < MINUTES * per_minute
         chosen |= ({"steps": steps} if in_time else {"minutes": MINUTES}) | {"patience": PATIENCE}
         train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm.core import LanguageModel, choose_output
+from lm.core import LanguageModel, ModelFile, choose_output
 from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.loading import Family, find_model
@@ -16,6 +16,7 @@ from lm.models.base.neural import own_randomness
 from lm.options import split_options
 from lm.text import Dataset, Source, Text, TextOptions, load_dataset
 from lm.training import defaults, resuming
+from lm.training.holding_out import hold_out
 from lm.training.options import CountOptions, TrainOptions
 from lm.training.run import Run
 from lm.training.trainer import Trainer
@@ -55,14 +56,18 @@ def train(
         raise UserError(f"ngram has no option {'--resume' if resume else '--device'}")
     groups = (TextOptions, family.Options, CountOptions if counted else TrainOptions)
     reading, options, training = split_options(given, *groups, owner=family.name)
-    target = Target(output, Path(f"{family.name}.safetensors"), [text, valid], force, resume)
-    target.choose()  # refuse a bad output before the text is read
+    inputs = [text, valid, str(model).rpartition(":")[0]]  # the last for FILE.py:CLASS
+    target = Target(output, Path(f"{family.name}.safetensors"), inputs, force, resume)
+    if trainer.leads:
+        target.choose()  # refuse a bad output before the text is read
     dataset = text if isinstance(text, Dataset) else load_dataset(text, reading, valid, counted)
     if counted:
+        if training.holdout:
+            dataset = Dataset(dataset.vocabulary, *hold_out(dataset, training.holdout))
         return _count(family, dataset, reading, options, target)
 
     assert issubclass(family, NeuralModel)
-    seen, held_out = _hold_out(dataset, training)
+    seen, held_out = hold_out(dataset, training.holdout)
     settings = defaults.choose(family, dataset.vocabulary, seen, given, options, training)
     _, options, training = split_options(settings, *groups, owner=family.name)
     with own_randomness(training.seed):
@@ -93,6 +98,14 @@ class Target:
         force = self.force or self.resume
         return choose_output(named, self.default, inputs=self.inputs, force=force)
 
+    def open(self, model: NeuralModel) -> tuple[Path | None, ModelFile | None]:
+        """Where to save, and the run there that is to be resumed."""
+        path = self.choose()
+        if self.resume and self.output is True:
+            path = resuming.latest_checkpoint(self.default, model) or path
+        saved = self.resume and path and path.exists()
+        return path, resuming.read_checkpoint(path, model) if path and saved else None
+
 
 def _count(
     family: Any, dataset: Dataset, reading: TextOptions, options: Any, target: Target
@@ -115,15 +128,6 @@ def _start_record(model: LanguageModel, text: Text, options: dict[str, Any]) -> 
     model.record = {"text": text.name, "options": options}
 
 
-def _hold_out(dataset: Dataset, options: TrainOptions) -> tuple[Text, Text | None]:
-    """The text to train on, and the text to validate on."""
-    if dataset.valid is not None and options.holdout:
-        raise UserError(f"--holdout has no use: {dataset.valid.name} is there to validate on")
-    if dataset.valid is not None or options.holdout == 0:
-        return dataset.train, dataset.valid
-    return dataset.train.split_end(options.holdout or defaults.holdout(len(dataset.train)))
-
-
 def _on_device(model: NeuralModel, device: str | None) -> NeuralModel:
     try:
         return model if device is None else model.to(device)
@@ -135,13 +139,11 @@ def _start_or_resume(run: Run, target: Target) -> NeuralModel:
     model, batches = run.model, run.batches
     needed = model.step_memory(batches.rows, batches.length)
     check_memory(needed, "a step of this size", "Give a smaller --batch or --length")
-    run.path = target.choose()
-    if target.resume and target.output is True:
-        run.path = resuming.latest_checkpoint(target.default, model) or run.path
+    # Only the leading process looks at the disk, which the others may not share.
+    run.path, file = run.trainer.agree(target.open(model) if run.trainer.leads else (None, None))
     if run.path:
         model.record["file"] = str(run.path)
-    if target.resume and run.path and run.path.exists():
-        file = resuming.read_checkpoint(run.path, model)
+    if file:
         if file.resume is None:
             log.warning("the run in %s is finished already", run.path)
             model.load_weights(file.arrays)

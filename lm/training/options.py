@@ -46,3 +46,4 @@ class CountOptions(BaseOptions):
     """Counting draws nothing, so any seed gives the same model."""
 
     seed: int = 0
+    holdout: float | None = option(None, "share of the text to validate on", minimum=0, below=1)

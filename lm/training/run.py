@@ -68,7 +68,7 @@ class Run:
         self.best: Arrays = self.model.arrays()
         self.best_loss: float | None = None  # None until the first validation
         self.stale = self.bad_looks = 0  # validations with no gain; readings far above chance
-        self.losses: list[float] = []  # the readings since the last validation
+        self.losses: list[float] = []  # the readings since the last entry in the history
         self.loss = 0.0  # their moving average, for the bar
         self.validate_at = self._gap()  # in tokens
         self.save_at = 0.0  # in seconds
@@ -98,16 +98,14 @@ class Run:
             budget.tokens += batch.size
             trainer.optimizer.lr = peak * budget.rate(spent, budget.spent())
             loss = trainer.step(batch)
-            budget.seconds, stopping = trainer.agree(
-                (time.perf_counter() - started, stop.requested)
-            )
+            budget.seconds, stopping = trainer.clock(time.perf_counter() - started, stop.requested)
             spent = budget.spent()
             if budget.steps % LOOK_EVERY == 1:
                 self._look(loss.item())
             if spent >= 1:
                 self.losses.append(loss.item())
                 break
-            if budget.tokens >= self.validate_at and self.losses:
+            if budget.tokens >= self.validate_at:
                 self._validate()
             if stopping:
                 return False
@@ -129,24 +127,26 @@ class Run:
             raise self._diverged(loss)
         self.losses.append(loss)
         self.loss += (loss - self.loss) / min(self.budget.steps // LOOK_EVERY + 1, 4)
+        history = self.model.history
+        if not history or self.budget.steps > 1.03 * history[-1]["step"]:  # a few hundred in all
+            self._history_entry()
 
     def _spot_check(self) -> float:
         """The loss of the latest weights on a little of the training text."""
-        return self.model.estimate(Text(self.text.ids[:500], self.text.unit))
+        return self.trainer.agree(self.model.estimate(Text(self.text.ids[:500], self.text.unit)))
 
     def _check_last_step(self) -> None:
         """A short run may end before the readings show that it has diverged."""
         loss = self._spot_check()
         if self._far_above_chance(loss):
             raise self._diverged(loss)
-        if self.losses:
+        if self.stale != self.options.patience:
             self._validate()
         self._keep_if_unranked()
 
     def _validate(self) -> None:
         """Add to the history, and keep the weights if they are the best yet."""
-        budget = self.budget
-        loss = None if self.sample is None else self.model.estimate(self.sample)
+        loss = None if self.sample is None else self.trainer.agree(self.model.estimate(self.sample))
         if loss is not None and not math.isfinite(loss):
             raise self._diverged(loss)
         if loss is None:
@@ -155,17 +155,20 @@ class Run:
             self.stale += 1
         elif not (self.bad_looks and self._far_above_chance(loss)):
             self.best, self.best_loss, self.stale = self.model.arrays(), loss, 0
-        entry = {
-            "step": budget.steps,
-            "tokens": budget.tokens,
-            "seconds": budget.seconds,
-            "lr": self.trainer.optimizer.lr,
-            "train_loss": float(np.mean(self.losses)),
-            "valid_loss": loss,
-        }
-        self.model.history.append(entry)
-        self.progress.validated(budget.spent(), entry)
-        self.losses, self.validate_at = [], budget.tokens + self._gap()
+        entry = self._history_entry()
+        entry["valid_loss"] = loss
+        self.progress.validated(self.budget.spent(), entry)
+        self.validate_at = self.budget.tokens + self._gap()
+
+    def _history_entry(self) -> dict[str, Any]:
+        """This step's entry in the model's history, which is added if there is none yet."""
+        history, budget = self.model.history, self.budget
+        if not history or history[-1]["step"] < budget.steps:
+            spent = {"step": budget.steps, "tokens": budget.tokens, "seconds": budget.seconds}
+            losses = {"train_loss": float(np.mean(self.losses or [self.loss])), "valid_loss": None}
+            history.append({**spent, "lr": self.trainer.optimizer.lr, **losses})
+            self.losses = []
+        return history[-1]
 
     def _keep_if_unranked(self) -> None:
         """With no validation to go by, the latest weights are the best, unless they are wild."""
@@ -188,7 +191,7 @@ class Run:
     def _finish(self, ending: str) -> None:
         self.model.load_weights(self.best)
         self._note(ending)
-        if self.valid is not None and ending == "finished":
+        if self.valid is not None and ending == "finished" and self.trainer.leads:
             self.model.record["valid"] = self.model.evaluate(self.valid).to_dict()
         if self.path and self.trainer.leads:
             self._write(self.model.to_file())
@@ -218,6 +221,7 @@ class Run:
         budget = self.budget
         spent = {"steps": budget.steps, "tokens": budget.tokens, "seconds": budget.seconds}
         self.model.record |= spent | {"status": status, "valid": None}
+        self.model.record |= self.trainer.summary(budget.tokens)
 
     def _save_on_the_way(self) -> None:
         """Soon at first, then less often; and never for more than a small share of the time."""

@@ -16,7 +16,7 @@ class Trainer:
     """A model with its optimizer, and the state that it carries from one batch to the next.
 
     It puts the model in training mode. To train on several processes, a subclass overrides
-    `gradients`, `agree` and `leads`.
+    `gradients` and what follows it: see lm/training/parallel.py.
     """
 
     leads = True  # whether this process reports and saves
@@ -46,6 +46,14 @@ class Trainer:
     def agree(self, value: T) -> T:
         """The leading process's value of something that may differ between processes."""
         return value
+
+    def clock(self, seconds: float, stopping: bool) -> tuple[float, bool]:
+        """The leading process's time, and whether any process has been asked to stop."""
+        return seconds, stopping
+
+    def summary(self, tokens: int) -> dict[str, Any]:
+        """What to add to the record of a run that has trained on so many tokens."""
+        return {}
 
     def snapshot(self) -> tuple[dict[str, Any], Arrays]:
         """All that the next step depends on, as JSON and arrays."""

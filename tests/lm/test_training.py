@@ -79,10 +79,18 @@ def test_budgets():
 def test_the_best_weights_are_kept_and_patience_stops_early():
     options = {"dim": 16, "hidden": 64, "batch": 32, "lr": 0.02, "dropout": 0, "steps": 300}
     model = lm.train("feedforward", LINES, **options)
-    losses = [entry["valid_loss"] for entry in model.history]
+    losses = [entry["valid_loss"] for entry in model.history if entry["valid_loss"]]
     assert model.record["valid"]["loss"] == pytest.approx(min(losses))
     assert losses[-1] > min(losses) + 0.3  # it did overfit
     assert lm.train("feedforward", LINES, patience=2, **options).record["steps"] < 200
+
+
+@pytest.mark.parametrize("licence", [0, 1500])
+def test_the_end_is_held_out_but_a_licence_there_is_not_validated_on(licence):
+    lines = ["a b c"] * 3000 + ["you may not"] * (licence // 4)
+    valid = lm.train("bengio", lines, steps=100, lr=0.05).record["valid"]
+    assert valid["text"] == "the passage before " * bool(licence) + "the end of the text"
+    assert valid["perplexity"] < 1.1
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "adadelta"])

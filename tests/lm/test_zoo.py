@@ -25,7 +25,7 @@ ZOO = {
     "cnn mean": SMALL | {"pool": "mean", "layers": 1, "span": 2, "bare": True, "activation": "elu"},
     "rnn": SMALL | {"layers": 2, "tie": False},
     "gru": {"dim": 6, "hidden": (7, 6), "locked_dropout": True},
-    "lstm": SMALL | {"layers": 2, "tie": True},
+    "lstm": SMALL | {"layers": 2, "tie": True, "init_scale": 1.0},
     "birnn": SMALL | {"layers": 1, "span": 1},
     "birnn deep": SMALL | {"layers": 2, "span": 2, "cell": "lstm", "tie": False},
     "transformer": {"dim": 8, "hidden": 7, "heads": 2, "span": 3},
@@ -38,7 +38,7 @@ TEST = ["a", "b d", "c a a b d c b c a d d a", "d c z a"]
 def trained(variant, unit):
     name, options = variant.split()[0], ZOO[variant]
     if name != "ngram":
-        options = {"steps": 60, "lr": 0.04} | options
+        options = {"steps": 100, "lr": 0.04} | options
     if "dim" in options:
         options |= {"dropout": 0.02}  # it must be off again whenever the model scores
     return lm.train(name, PATTERNS * 20, unit=unit, **options)

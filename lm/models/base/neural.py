@@ -15,7 +15,8 @@ from lm.models.base.batch import Batch
 from lm.models.base.logits import Affine, Logits, cross_entropy
 from lm.models.base.options import EmbeddingOptions
 from lm.models.base.parts import weights
-from lm.text import Text, Vocabulary
+from lm.tables import show_token
+from lm.text import BOUNDARY, START_TOKEN, Text, Vocabulary
 
 # What a model remembers of the tokens it has read: None at first, then Tensors in lists or
 # tuples, each with a row for each row of the batch.
@@ -141,7 +142,14 @@ class NeuralModel(LanguageModel, mg.nn.Module):
             text = Text.from_string(text, self.vocabulary, self.unit)
         if not len(text):
             raise UserError("the text holds no tokens, so it has no loss")
-        return self.batch_loss(self.whole(text))[0]
+        return self.batch_loss(self.whole(text))[0].named("loss")
+
+    def label(self, index: int, table: mg.Tensor | None) -> str:
+        """How a drawing shows a row of an embedding table or, with no table, a target."""
+        if table is not None and len(table) != self.V:
+            return str(index)
+        read = table is not None and index == BOUNDARY
+        return START_TOKEN if read else show_token(self.vocabulary.tokens[index])
 
     @contextlib.contextmanager
     def scoring(self) -> Iterator[None]:
