@@ -8,10 +8,10 @@ from lm.cli.printing import note, say_fields, say_json
 from lm.core import LanguageModel
 from lm.models import MODELS
 from lm.text import CORPORA, TextOptions
-from lm.training import Interrupted, TrainOptions, train
+from lm.training import Interrupted, TrainOptions, launched, train, train_together
 
 
-def train_arguments(parser: Parser) -> None:
+def add_model_and_text(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"{', '.join(MODELS)}, or FILE.py:CLASS")
     parser.add_argument(
         "text",
@@ -19,9 +19,13 @@ def train_arguments(parser: Parser) -> None:
         nargs="?",
         help=f"a file, or a corpus: {', '.join(CORPORA)} (default: the built-in text)",
     )
+    parser.add_argument("--valid", metavar="FILE", help="validate on this, not the end of TEXT")
+
+
+def train_arguments(parser: Parser) -> None:
+    add_model_and_text(parser)
     parser.add_output("where to save the model (default: a free name, such as gru.safetensors)")
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
-    parser.add_argument("--valid", metavar="FILE", help="validate on this, not the end of TEXT")
     add_device(parser)
     parser.add_json()
     parser.add_options(TextOptions, "reading the text")
@@ -32,9 +36,10 @@ def train_arguments(parser: Parser) -> None:
 
 
 def train_command(args: Namespace) -> None:
-    use_device(args.device)
+    if launched() <= 1:  # each of several ranks has yet to be given its GPU
+        use_device(args.device)
     try:
-        model = train(
+        model = (train_together if launched() else train)(
             args.model,
             args.text,
             valid=args.valid,
@@ -47,7 +52,8 @@ def train_command(args: Namespace) -> None:
     except Interrupted as stop:
         note(stop)
         model = stop.model
-    report(model, args.json)
+    if model is not None:  # of several ranks, only the first reports
+        report(model, args.json)
 
 
 def report(model: LanguageModel, as_json: bool) -> None:

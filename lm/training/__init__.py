@@ -2,8 +2,18 @@
 
 from lm.training.batches import Batches
 from lm.training.fitting import train
+from lm.training.launching import launched, train_together
 from lm.training.options import TrainOptions
 from lm.training.run import Diverged, Interrupted
 from lm.training.trainer import Trainer
 
-__all__ = ["Batches", "Diverged", "Interrupted", "TrainOptions", "Trainer", "train"]
+__all__ = [
+    "Batches",
+    "Diverged",
+    "Interrupted",
+    "TrainOptions",
+    "Trainer",
+    "launched",
+    "train",
+    "train_together",
+]
