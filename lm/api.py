@@ -11,6 +11,7 @@ from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, Wind
 from lm.options import option
 from lm.plots import training_curves
 from lm.training import train
+from lm.tuning import tune
 
 __all__ = [
     "MODELS",
@@ -29,4 +30,5 @@ __all__ = [
     "option",
     "train",
     "training_curves",
+    "tune",
 ]

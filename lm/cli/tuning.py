@@ -1,0 +1,50 @@
+"""lm tune"""
+
+from argparse import Namespace
+
+from lm.cli.arguments import add_device, add_model_options, use_device
+from lm.cli.parser import Parser
+from lm.cli.printing import note, say, say_fields, say_json
+from lm.cli.training import add_model_and_text
+from lm.text import TextOptions
+from lm.training import TrainOptions
+from lm.tuning import SearchOptions, tune
+
+
+def tune_arguments(parser: Parser) -> None:
+    add_model_and_text(parser)
+    parser.add_options(SearchOptions)
+    parser.add_argument(
+        "--storage",
+        metavar="FILE",
+        help="a file, or a database's URL, that keeps the trials and that workers can share "
+        "(default: a file here, named after the search)",
+    )
+    add_device(parser)
+    parser.add_json()
+    parser.add_options(TextOptions, "reading the text")
+    parser.add_options(TrainOptions, "training in each trial (an option that you give stays fixed)")
+    add_model_options(parser)
+
+
+def tune_command(args: Namespace) -> int:
+    use_device(args.device)
+    storage = args.storage or True
+    best = tune(
+        args.model, args.text, valid=args.valid, storage=storage, device=args.device, **args.options
+    )
+    if best.interrupted:
+        note("the search was stopped; the same command goes on with it")
+    if args.json:
+        say_json(best)
+    else:
+        measure = "perplexity" if best.causal else "pseudo-perplexity"
+        fields = {
+            "trials": f"{len(best.trials):,}" + (f", in {best.storage}" if best.storage else ""),
+            "best": f"valid {measure} {best.perplexity:.4g}, loss {best.loss:.4f} nats",
+        }
+        if best.default_loss is not None:
+            fields["defaults"] = f"loss {best.default_loss:.4f} nats"
+        say_fields(fields)
+        say(f"\n{best.command}")
+    return 130 if best.interrupted else 0

@@ -1,0 +1,79 @@
+"""Where a search keeps its trials: an Optuna study in memory, in a file or in a database."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lm.core import choose_output
+from lm.core.outputs import PathLike
+from lm.errors import UserError
+from lm.options import flag
+
+
+@contextlib.contextmanager
+def quiet_optuna() -> Iterator[Any]:
+    """The module, without its own running commentary."""
+    try:
+        import optuna
+    except ImportError:
+        raise UserError('tuning needs Optuna: pip install "minigrad-lm[tune]"') from None
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield optuna
+    finally:
+        optuna.logging.set_verbosity(before)
+
+
+def is_url(storage: object) -> bool:
+    return isinstance(storage, str) and "://" in storage
+
+
+def open_study(optuna: Any, storage: PathLike | None, name: str, subject: dict[str, Any]) -> Any:
+    """The study of that name, new or begun. `subject` is what all its trials must share."""
+    where = "the database" if is_url(storage) else str(storage)  # a URL may hold a password
+    try:
+        opened = storage if storage is None or is_url(storage) else _journal(optuna, Path(storage))
+        study = optuna.create_study(storage=opened, study_name=name, load_if_exists=True)
+    except UserError:
+        raise
+    except Exception as error:  # each database driver has errors of its own
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UserError(f"cannot open {where} as a study: {cause}") from error
+    begun = any(trial.state.name != "FAIL" for trial in study.get_trials(deepcopy=False))
+    if not begun:
+        study.set_user_attr("subject", subject)
+    elif differs := _difference(study.user_attrs.get("subject"), subject):
+        raise UserError(
+            f"the study {name!r} in {where} {differs}, so its scores would not compare. "
+            "Give another --storage, or another --study"
+        )
+    return study
+
+
+def _journal(optuna: Any, path: Path) -> Any:
+    """A file that is only added to, under a lock that works on NFS and on Windows."""
+    path = path.expanduser()
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(10) not in (b"", b'{"op_code"'):
+                raise UserError(f"{path} holds something else than a study; give another --storage")
+    choose_output(path, path, force=True)
+    journal = optuna.storages.journal
+    backend = journal.JournalFileBackend(str(path), journal.JournalFileOpenLock(str(path)))
+    return optuna.storages.JournalStorage(backend)
+
+
+def _difference(before: dict[str, Any] | None, now: dict[str, Any]) -> str | None:
+    if before is None:
+        return "was not made by lm tune"
+    if before["model"] != now["model"]:
+        return f"is for the model {before['model']}, not {now['model']}"
+    if before["text"] != now["text"]:
+        return "is for another text, or one that was read or split in another way"
+    for name in before["fixed"] | now["fixed"]:
+        old, new = (each["fixed"].get(name, "not given") for each in (before, now))
+        if old != new:
+            return f"had {flag(name)} {old}, which is now {new}"
+    return None
