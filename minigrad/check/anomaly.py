@@ -1,6 +1,7 @@
 """Stop at the op that first makes a NaN or an infinity."""
 
 import linecache
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,13 +32,14 @@ def detect_anomaly() -> Iterator[None]:
 
     An infinity that an op was given, such as a mask of -inf, may pass through it.
     """
-    lines: dict[int, str | None] = {}  # by the node's `order`, so that no graph is kept alive
+    lines: dict[int, str | None] = {}  # by each node's `order`, for as long as its values live
 
     def watch(event: Event) -> None:
         if event.phase == "forward":
             if event.node is not None:
                 lines[event.node.order] = caller()
-            if found := _anomaly(event.results[0], [*event.args, *_options(event)]):
+                weakref.finalize(event.node.out, lines.pop, event.node.order)
+            if found := _anomaly(event.results[0], event.args):
                 raise _error(event, f"its output holds {found}", caller())
             return
         assert event.node is not None
@@ -49,10 +51,6 @@ def detect_anomaly() -> Iterator[None]:
 
     with observe(watch), np.errstate(all="ignore"):  # our error says more than NumPy's warning
         yield
-
-
-def _options(event: Event) -> list[Any]:
-    return [] if event.node is None else list(event.node.kwargs.values())
 
 
 def _floats(value: Any) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 
 from minigrad.check.anomaly import AnomalyError, detect_anomaly
 from minigrad.check.calls import Call, OpCall, call_of
-from minigrad.check.problem import frozen_randomness
+from minigrad.check.problem import flat, frozen_randomness
 from minigrad.check.report import GradcheckError, Report
 from minigrad.check.search import NOT_FINITE, check_gradients, check_values
+from minigrad.check.slopes import TOLERANCE, norm
 from minigrad.check.source import name_of, rule_at
 from minigrad.core.graph import Node, enable_grad
 from minigrad.core.tensors import Tensor
@@ -87,7 +88,8 @@ def _second_order(call: Call, seed: int, elements: int | None) -> Report:
 def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool) -> Report:
     try:
         problem = call.derivative(seed).problem()
-        finite = problem.finite.all()
+        finite, count = problem.finite.all(), len(call.leaves)
+        usual = flat(call.backward(problem.arrays[:count], problem.arrays[count:]))
     except Exception as error:
         return Report(
             failure=f"The backward pass can't be recorded: {type(error).__name__}: {error}",
@@ -95,6 +97,8 @@ def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool
         )
     if not finite and not isinstance(call, OpCall):
         return check_values(problem)
+    if norm((usual - problem.values)[problem.finite]) > TOLERANCE * max(norm(problem.values), 1):
+        return Report(failure="The backward pass gives other gradients when it is recorded.")
     return check_gradients(problem, seed, elements, explain)
 
 

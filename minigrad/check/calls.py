@@ -193,6 +193,7 @@ def _other_leaves(call: Call) -> dict[Tensor, str]:
     fixed = {parent for node in nodes if node.order < start for parent in node.parents}
     modules = {id(node.scope[0][0]): node.scope[0][0] for node in nodes if node.scope}
     paths = {p: path for module in modules.values() for path, p in module.named_parameters()}
+    vertices = dict.fromkeys(paths) | vertices  # in the order of their modules
     found = [v for v in vertices if _is_marked(v) and v not in fixed and v not in call.leaves]
     with call.at(
         call.arrays()

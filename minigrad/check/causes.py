@@ -14,7 +14,7 @@ from minigrad.check.problem import Problem
 from minigrad.check.slopes import Line, Verdict
 from minigrad.core.operation import sum_to
 
-SAMPLED = 12  # elements of the gradient
+SAMPLED = 8  # elements of the gradient, and as many again of those that are not zero
 IGNORED = "the upstream gradient is ignored"
 TRANSPOSED = "the gradient is transposed"
 UNSUMMED = "a broadcast is not summed"
@@ -73,10 +73,11 @@ class Evidence:
 def find_cause(problem: Problem, i: int, worst: int, rng: np.random.Generator) -> str | None:
     """What is wrong with the gradient of input i, which is known to be wrong at `worst`."""
     size = problem.arrays[i].size
-    places = np.union1d(rng.choice(size, min(size, SAMPLED), replace=False), [worst])
     try:
-        trials = [Evidence(each, i, places, rng) for each in (problem, problem.nearby(rng))]
         again = problem.gradients(problem.upstream(rng))[i]
+        pools = [np.array([worst]), np.arange(size), np.flatnonzero(again.ravel()[:size])]
+        places = np.unique(np.concatenate([rng.permutation(pool)[:SAMPLED] for pool in pools]))
+        trials = [Evidence(each, i, places, rng) for each in (problem, problem.nearby(rng))]
     except Exception:  # the second point is ours, and the function need not accept it
         return None
     here = trials[0]

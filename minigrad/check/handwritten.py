@@ -1,6 +1,7 @@
 """`check_backward`: the gradient check for a forward and a backward function on plain arrays."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +70,17 @@ class Pair:
         if not self.checked:
             raise ValueError("check_backward: pass the arrays to check at, after the functions")
         self.device = backend.device_of(self.args[self.checked[0]])
+        with suppress(Exception):  # the check itself will report what went wrong
+            self.checked = sorted({*self.checked, *self._volunteered(free)})
+
+    def _volunteered(self, free: list[int]) -> list[int]:
+        """Plain numbers and integers are checked too, if `backward` gives them a gradient."""
+        problem = self.problem(self.forward)
+        found = self._call_backward(problem.arrays, [np.ones(y.shape) for y in problem.outputs])
+        if len(found) <= len(self.checked):
+            return []
+        given = [i for i in free if i < len(found) and found[i] is not None]
+        return [i for i in given if isinstance(self.args[i], float) or _on_host(found[i]).any()]
 
     def problem(self, forward: Callable) -> Problem:
         def outputs(arrays: Arrays) -> Arrays:
@@ -84,13 +96,16 @@ class Pair:
             args[i] = backend.copy_to(array, self.device)
         return args
 
-    def _gradients(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
+    def _call_backward(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
         self.rewind()
         out = self.forward(*self._with(arrays))  # a layer may keep what its backward pass needs
         self.rewind()  # or draw the same mask again
         grads = tuple(backend.copy_to(u, self.device) for u in upstreams)
         found = self.backward(grads if isinstance(out, tuple) else grads[0], *self._with(arrays))
-        found = list(found) if isinstance(found, tuple | list) else [found]
+        return list(found) if isinstance(found, tuple | list) else [found]
+
+    def _gradients(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
+        found = self._call_backward(arrays, upstreams)
         if len(found) > len(self.args):
             raise ValueError(f"{len(found)} gradients for {len(self.args)} arguments")
         places = self.checked if len(found) > len(self.checked) else range(len(self.checked))

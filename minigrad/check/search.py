@@ -248,6 +248,8 @@ def _one_output(fault: Fault, report: Report) -> None:
         u[chosen] = fault.u[chosen]
         return abs(claim(u) - u @ column)
 
+    if gap(np.flatnonzero(column)) > gap(outputs) / 2:
+        outputs = np.flatnonzero(column)  # most often just one
     while len(outputs) > 1:
         outputs = max(np.array_split(outputs, 2), key=gap)
     one_hot = np.eye(1, len(fault.u), outputs[0])[0]

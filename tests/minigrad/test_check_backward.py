@@ -132,6 +132,25 @@ def test_constants_options_and_integers_need_no_gradient():
         mg.check_backward(loss, d_y, 0.5, X, X, constants=["targets"])
 
 
+def test_a_gradient_that_is_given_for_a_plain_number_is_checked():
+    def product(a, b):
+        return a * b
+
+    assert len(mg.check_backward(product, lambda g, a, b: (g * b, g * a), 2.0, 3.0).inputs) == 2
+    assert report_of(product, lambda g, a, b: (g * b, 0.0), X, 3.0).argument == "b"
+    assert report_of(product, lambda g, a, b: (g * b, g * b), [1, 2], [3, 4]).argument == "b"
+
+
+def test_one_wrong_element_of_a_sparse_gradient_is_no_factor():
+    def backward(grad, table, ids):
+        d_table = overwriting(grad, table, ids)
+        d_table[7, 0] *= 2
+        return d_table
+
+    report = report_of(lookup, backward, RNG.normal(size=(500, 2)), np.array([7, 9]))
+    assert report.index == (7, 0) and report.cause is None
+
+
 def test_several_outputs():
     def backward(grads, x):
         return grads[0] * np.cos(x) + grads[1]

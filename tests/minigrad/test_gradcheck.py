@@ -230,6 +230,11 @@ def test_a_missing_or_crashing_rule_is_blamed():
     assert report.op == "square" and "ZeroDivisionError" in report.failure
 
 
+def test_an_op_that_draws_random_numbers_is_not_blamed_for_them():
+    noisy = with_rule(lambda x: x + np.random.rand(), lambda grad, out, x: grad)
+    assert failure(lambda x: square(noisy(x)), normal(3)).op == "square"
+
+
 def test_no_op_is_blamed_for_a_detached_tensor():
     report = failure(lambda x: x * x.detach(), normal(3))
     assert report.op is None and "detach" in str(report)
@@ -309,6 +314,13 @@ def test_second_order():
     assert mg.gradcheck(frozen, normal(3))
     report = failure(lambda x: mg.tanh(frozen(x)), normal(3), order=2)
     assert (report.op, report.argument, report.order) == ("square", "x", 2)
+
+
+def test_second_order_finds_a_kernel_that_differs_from_its_definition():
+    double = mg.fused(lambda x: 2 * x)
+    double.kernel(lambda x: (3 * x, lambda grad: [3 * grad]))
+    assert mg.gradcheck(double, normal(3))
+    assert "when it is recorded" in failure(double, normal(3), order=2).failure
 
 
 def test_second_order_blames_an_op_that_only_a_rule_uses():
