@@ -53,17 +53,17 @@ def routines_on(device: str) -> Any:
     return cpu if device == "cpu" else _cuda()
 
 
-def routines(array: Array) -> Any:
-    """The module, `cpu` or `cuda`, that works on this array."""
-    return _cuda() if type(array) in _device_arrays else cpu
+def routines(*arrays: Array) -> Any:
+    """The module, `cpu` or `cuda`, that works on these arrays. Plain numbers suit both."""
+    for array in arrays:
+        if type(array) in _device_arrays:
+            return _cuda()
+    return cpu
 
 
 def xp(*arrays: Array) -> Any:
-    """The library, NumPy or CuPy, that these arrays belong to. Plain numbers suit both."""
-    for array in arrays:
-        if type(array) in _device_arrays:
-            return _cuda().xp
-    return np
+    """The library, NumPy or CuPy, that these arrays belong to."""
+    return routines(*arrays).xp if _device_arrays else np
 
 
 def is_array(value: object) -> bool:

@@ -1,5 +1,6 @@
 """The routines that fused kernels need, tuned for NumPy. `cuda.py` has the same ones for CuPy."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,9 +58,15 @@ def matmul(a: ndarray, b: ndarray, out: Any = None) -> ndarray:
     return out
 
 
+@functools.lru_cache(maxsize=64)
+def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> ndarray:
+    """An array of one value, made once. Nobody may write to it."""
+    return np.full(shape, value, dtype)
+
+
 def sum_rows(x: ndarray) -> ndarray:
     """(..., n, m) -> (..., m). BLAS does it several times faster than `sum`."""
-    return matmul(np.ones((1, x.shape[-2]), x.dtype), x)[..., 0, :]
+    return matmul(constant((1, x.shape[-2]), 1, x.dtype), x)[..., 0, :]
 
 
 def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
@@ -77,21 +84,22 @@ def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
     np.add.at(table.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
 
-def apply(formula: Callable[..., None], arrays: Sequence[ndarray], *numbers: Any) -> None:
-    """Run `formula(*arrays, *numbers)`, which works in place and element by element."""
-    size = arrays[0].size
-    if size <= BLOCK or not all(array.flags.c_contiguous for array in arrays):
-        # With no axes, NumPy's results are scalars, which can't be changed in place.
-        formula(*(arrays if arrays[0].ndim else [array[None] for array in arrays]), *numbers)
-        return
-    flat = [array.reshape(-1) for array in arrays]
+def apply(formula: Callable[..., None], jobs: Sequence[Sequence[ndarray]], *numbers: Any) -> None:
+    """Run `formula(*arrays, *numbers)` on each job's arrays: in place, element by element."""
+    blocks, size = [], 0
+    for arrays in jobs:
+        size += arrays[0].size
+        if arrays[0].size > BLOCK and all(array.flags.c_contiguous for array in arrays):
+            flat = [array.reshape(-1) for array in arrays]
+            blocks += [[a[i : i + BLOCK] for a in flat] for i in range(0, len(flat[0]), BLOCK)]
+        else:  # with no axes, NumPy's results are scalars, which can't be changed in place
+            blocks.append(list(arrays) if arrays[0].ndim else [array[None] for array in arrays])
 
     def run(part: slice) -> None:
-        for start in range(part.start, part.stop, BLOCK):
-            block = slice(start, min(start + BLOCK, part.stop))
-            formula(*[array[block] for array in flat], *numbers)
+        for block in blocks[part]:
+            formula(*block, *numbers)
 
-    threads.each(run, split(size, 100 * size))
+    threads.each(run, split(len(blocks), 30 * size, most=4 * threads.count()))
 
 
 def clipping(arrays: Sequence[ndarray], most: float) -> tuple[ndarray, float | None]:
@@ -114,15 +122,59 @@ def dropout_mask(shape: tuple[int, ...], p: float, dtype: Any, rng: Any) -> ndar
     return mask
 
 
-def running_max(x: ndarray) -> ndarray:
-    """out[b, t, c] = max(x[b, :t + 1, c])."""
-    if x.size < 256 * x.shape[1]:
-        return np.maximum.accumulate(x, axis=1)
-    # `accumulate` takes one element at a time; with many lanes, a Python loop over time is faster.
+def unfold(x: ndarray, window: Any, fill: float) -> ndarray:
+    """(batch, time, channels) -> (batch, windows, width, channels). See `ops/sliding.py`."""
+    batch, time, channels = x.shape
+    out = empty((batch, window.count(time), window.width, channels), x.dtype)
+    for k, (inside, read) in enumerate(window.taps(time)):
+        out[:, inside, k] = x[:, read]
+        out[:, : inside.start, k] = out[:, inside.stop :, k] = fill
+    return out
+
+
+def fold(windows: ndarray, window: Any, out: ndarray) -> None:
+    """The way back: each position of `out` gets the sum of the window places that read it."""
+    out.fill(0)
+    for k, (inside, read) in enumerate(window.taps(out.shape[1])):
+        positions = out[:, read]
+        positions += windows[:, inside, k]
+
+
+def where(condition: Any, a: Any, b: Any) -> ndarray:
+    """`numpy.where` branches on each element. To keep a or 0, we multiply its bits by 1 or 0."""
+    masking = type(b) in (int, float) and b == 0 and getattr(condition, "dtype", None) == np.bool_
+    if masking and type(a) is ndarray and a.dtype.kind == "f" and a.size > 256:
+        return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)
+    return np.where(condition, a, b)
+
+
+def positive_part(x: ndarray) -> ndarray:
+    """maximum(x, 0). NumPy's vector instructions need the zeros written out, a row's worth."""
+    if type(x) is not ndarray or x.size < 1024:
+        return np.maximum(x, 0)
+    row = 8192 if x.size % 8192 == 0 and x.flags.c_contiguous else x.shape[-1]
+    rows = x if row == x.shape[-1] else x.reshape(-1, row)
+    return np.maximum(rows, constant((row,), 0, x.dtype)).reshape(x.shape)
+
+
+def _scan(ufunc: np.ufunc, x: ndarray) -> ndarray:
+    """`ufunc.accumulate` along axis 1 takes an element at a time; a step here takes every lane."""
+    if x.size <= 256 * x.shape[1] or x.shape[2] < 8 or x.dtype.kind != "f":
+        return ufunc.accumulate(x, axis=1)
     steps = np.array(x.swapaxes(0, 1), order="C")
     for before, now in itertools.pairwise(steps):
-        np.maximum(before, now, out=now)
+        ufunc(before, now, out=now)
     return steps.swapaxes(0, 1)
+
+
+def running_sum(x: ndarray) -> ndarray:
+    """out[b, t, c] = sum(x[b, :t + 1, c])."""
+    return _scan(np.add, x)
+
+
+def running_max(x: ndarray) -> ndarray:
+    """out[b, t, c] = max(x[b, :t + 1, c])."""
+    return _scan(np.maximum, x)
 
 
 def running_max_gradient(grad: ndarray, x: ndarray, out: ndarray) -> ndarray:
@@ -144,10 +196,16 @@ def running_max_gradient(grad: ndarray, x: ndarray, out: ndarray) -> ndarray:
 
 
 def softmax_errors(
-    scores: ndarray, fill: Callable[[slice], None], blocks: list[slice], b: Any, targets: ndarray
+    scores: ndarray,
+    fill: Callable[[slice], None],
+    blocks: list[slice],
+    b: Any,
+    targets: ndarray,
+    scale: float,
 ) -> tuple[ndarray, ndarray]:
-    """Each row's cross-entropy, and its total: `scores` ends as total * (softmax - one-hot).
+    """Each row's cross-entropy times a scale, and factors (N, 1) for the gradient of that.
 
+    The gradient, scale * (softmax - one-hot), is the factors times what is left in `scores`.
     `fill(columns)` writes those columns of the logits, less the bias b, into scores (N, V).
     Softmax is the same whatever is subtracted from a row, and the maximum is subtracted only
     against overflow. So we first try with nothing, which saves two passes over the logits.
@@ -168,7 +226,7 @@ def softmax_errors(
                 here = (columns.start <= targets) & (targets < columns.stop)
             picked[here] = scores[rows[here], targets[here]]
             np.exp(block, out=block)
-            return matmul(block, np.ones((block.shape[1], 1), block.dtype))[:, 0]
+            return matmul(block, constant((block.shape[1], 1), 1, block.dtype))[:, 0]
 
     totals, *others = threads.each(exponentiate, blocks)
     for other in others:
@@ -176,7 +234,7 @@ def softmax_errors(
     if len(totals) and not SAFE_TOTALS[0] < totals.min() <= totals.max() < SAFE_TOTALS[1]:
         totals = exponentiate(slice(0, scores.shape[1]), shift=True)
     scores[rows, targets] -= totals
-    return np.maximum(np.log(totals) - picked, 0), totals
+    return np.maximum(np.log(totals) - picked, 0) * scale, (scale / totals)[:, None]
 
 
 def loop_forward(step: Callable[..., None], gates: ndarray, states: ndarray, U: ndarray) -> None:

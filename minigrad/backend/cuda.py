@@ -5,6 +5,7 @@ it can be. The kernels are in `kernels.cu`.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from minigrad.backend.cublas import matmul as matmul
 from minigrad.backend.tracing import as_c
 
 xp = cupy
-empty = cupy.empty
+empty, where = cupy.empty, cupy.where
 Array = Any
 
-JOIN_BELOW = 0  # joining small parameters would take more launches than it saves
+JOIN_BELOW = 0  # one launch updates many parameters, so there is no need to join small ones
+JOBS = 32  # that many, to be exact
 WHOLE_LOOP_BYTES = 3 << 19  # up to this size, a block reads U faster than cuBLAS can be launched
 _C_TYPES = {"f4": "float", "f8": "double", "i4": "int", "i8": "long long"}
 
@@ -63,12 +65,13 @@ def split(length: int, work: int, most: int = 0) -> list[slice]:
 
 
 @functools.lru_cache(maxsize=64)
-def _ones(shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    return cupy.ones(shape, dtype)
+def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> Array:
+    return cupy.full(shape, value, dtype)
 
 
 def sum_rows(x: Array) -> Array:
-    return matmul(_ones((1, x.shape[-2]), x.dtype), x).reshape(x.shape[:-2] + x.shape[-1:])
+    ones = constant((1, x.shape[-2]), 1, x.dtype)
+    return matmul(ones, x).reshape(x.shape[:-2] + x.shape[-1:])
 
 
 def add_rows(table: Array, ids: Array, rows: Array) -> None:
@@ -76,34 +79,44 @@ def add_rows(table: Array, ids: Array, rows: Array) -> None:
     _launch(_kernel("add_rows", table.dtype, ids.dtype), rows.size, table, ids, rows, *table.shape)
 
 
+def _launch_jobs(kernel: Any, jobs: Sequence[Sequence[Array]], *args: Any) -> None:
+    """Run a kernel over many jobs at once. Their addresses and sizes are its first argument."""
+    for first in range(0, len(jobs), JOBS):
+        rows = [[a[0].size, *[array.data.ptr for array in a]] for a in jobs[first : first + JOBS]]
+        table = np.zeros((JOBS, len(rows[0])), np.int64)
+        table[: len(rows)] = rows
+        blocks = min(max([row[0] for row in rows]) // 1024 + 1, 1024)
+        kernel((blocks, len(rows)), (256,), (table.reshape(-1).view(f"V{table.nbytes}"), *args))
+
+
 @functools.cache
 def _formula(formula: Callable[..., None], dtype: np.dtype, arrays: int, kinds: tuple) -> Any:
     """A kernel for a formula of some arrays, then of numbers: None, floats, or on the GPU."""
-    parameters = [f"T* a{i}" for i in range(arrays)]
-    places: list[list[str] | None] = [[f"a{i}[i]"] for i in range(arrays)]
+    parameters, places = "", [[f"job.arrays[{i}][i]"] for i in range(arrays)]
+    numbers: list[list[str] | None] = []
     for i, kind in enumerate(kinds):
         pointer = "*" if kind is cupy.ndarray else ""
-        parameters += [] if kind is type(None) else [f"const double{pointer} n{i}"]
-        places.append(None if kind is type(None) else [f"{pointer}n{i}"])
-    return _kernel("apply", dtype, PARAMETERS=", ".join(parameters), STEP=as_c(formula, places))
+        parameters += "" if kind is type(None) else f", const double{pointer} n{i}"
+        numbers.append(None if kind is type(None) else [f"{pointer}n{i}"])
+    step = as_c(formula, [*places, *numbers])
+    return _kernel("apply", dtype, JOBS=JOBS, ARRAYS=arrays, NUMBERS=parameters, STEP=step)
 
 
-def apply(formula: Callable[..., None], arrays: Sequence[Array], *numbers: Any) -> None:
-    kernel = _formula(formula, arrays[0].dtype, len(arrays), tuple(map(type, numbers)))
-    packed = [array if array.flags.c_contiguous else array.copy() for array in arrays]
+def apply(formula: Callable[..., None], jobs: Sequence[Sequence[Array]], *numbers: Any) -> None:
+    kernel = _formula(formula, jobs[0][0].dtype, len(jobs[0]), tuple(map(type, numbers)))
+    packed = [[a if a.flags.c_contiguous else a.copy() for a in arrays] for arrays in jobs]
     given = [n if type(n) is cupy.ndarray else float(n) for n in numbers if n is not None]
-    _launch(kernel, arrays[0].size, *packed, *given)
-    for array, result in zip(arrays, packed, strict=True):
+    _launch_jobs(kernel, packed, *given)
+    for array, result in zip(itertools.chain(*jobs), itertools.chain(*packed), strict=True):
         if result is not array:
             array[...] = result
 
 
 def clipping(arrays: Sequence[Array], most: float) -> tuple[Array, Array]:
     norm, scale = cupy.zeros((), np.float64), empty((), np.float64)
-    for array in arrays:
-        _launch(
-            _kernel("add_squares", array.dtype), array.size, cupy.ascontiguousarray(array), norm
-        )
+    for dtype in {array.dtype for array in arrays}:
+        jobs = [[cupy.ascontiguousarray(array)] for array in arrays if array.dtype == dtype]
+        _launch_jobs(_kernel("add_squares", dtype, JOBS=JOBS, ARRAYS=1), jobs, norm)
     _launch(_kernel("clipping", norm.dtype), 1, norm, scale, float(most))
     return norm, scale
 
@@ -112,6 +125,27 @@ def dropout_mask(shape: tuple[int, ...], p: float, dtype: np.dtype, rng: Any) ->
     mask, seed = empty(shape, dtype), int(rng.bit_generator.random_raw()) >> 1
     _launch(_kernel("dropout_mask", dtype), mask.size, mask, seed, float(p))
     return mask
+
+
+def unfold(x: Array, window: Any, fill: float) -> Array:
+    (batch, time, channels), count = x.shape, window.count(x.shape[1])
+    out = empty((batch, count, window.width, channels), x.dtype)
+    arrays, sizes = (cupy.ascontiguousarray(x), out), (time, channels, count, *window[:4])
+    _launch(_kernel("unfold", x.dtype), out.size, *arrays, float(fill), *sizes)
+    return out
+
+
+def fold(windows: Array, window: Any, out: Array) -> None:
+    sizes = (*out.shape[1:], windows.shape[1], *window[:4])
+    _launch(_kernel("fold", out.dtype), out.size, cupy.ascontiguousarray(windows), out, *sizes)
+
+
+def positive_part(x: Array) -> Array:
+    return cupy.maximum(x, 0)
+
+
+def running_sum(x: Array) -> Array:
+    return x.cumsum(axis=1)
 
 
 def _along_lanes(name: str, *arrays: Array) -> Array:
@@ -131,7 +165,12 @@ def running_max_gradient(grad: Array, x: Array, out: Array) -> Array:
 
 
 def softmax_errors(
-    scores: Array, fill: Callable[[slice], None], blocks: list[slice], b: Array, targets: Array
+    scores: Array,
+    fill: Callable[[slice], None],
+    blocks: list[slice],
+    b: Array,
+    targets: Array,
+    scale: float,
 ) -> tuple[Array, Array]:
     (rows, size), targets = scores.shape, _ids(targets)
     losses = empty(rows, scores.dtype)
@@ -140,8 +179,8 @@ def softmax_errors(
         bias = scores if b is None else cupy.ascontiguousarray(b)
         block = min(max(1 << (size // 8).bit_length(), 32), 1024)
         kernel = _kernel("softmax_errors", scores.dtype, targets.dtype)
-        kernel((rows,), (block,), (scores, bias, targets, losses, int(b is not None), size))
-    return losses, _ones((rows,), scores.dtype)
+        kernel((rows,), (block,), (scores, bias, targets, losses, scale, int(b is not None), size))
+    return losses, constant((rows, 1), scale, scores.dtype)
 
 
 @functools.cache

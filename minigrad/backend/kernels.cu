@@ -24,9 +24,45 @@ template <bool maximum, typename V> __device__ V over_block(V value) {
     return values[0];
 }
 
+#ifdef JOBS
+// Arrays of one size, such as a parameter with its gradient and state. Row y of the grid has job y.
+struct Job { Size size; T* arrays[ARRAYS]; };
+struct Jobs { Job each[JOBS]; };
+#endif
+
 #ifdef APPLY
-KERNEL apply(PARAMETERS, Size size) {
-    IN_GRID(i, size) { STEP }
+KERNEL apply(const Jobs jobs NUMBERS) {
+    const Job job = jobs.each[blockIdx.y];
+    IN_GRID(i, job.size) { STEP }
+}
+#endif
+
+#ifdef UNFOLD
+// From x (batch, time, channels) to windows (batch, count, width, channels), and back.
+KERNEL unfold(const T* x, T* windows, double fill, Size time, Size channels, Size count,
+              Size width, Size stride, Size dilation, Size before, Size size) {
+    IN_GRID(i, size) {
+        const Size tap = i / channels, window = tap / width;
+        const Size t = window % count * stride + tap % width * dilation - before;
+        const bool inside = 0 <= t && t < time;
+        windows[i] = inside ? x[(window / count * time + t) * channels + i % channels] : (T)fill;
+    }
+}
+#endif
+
+#ifdef FOLD
+KERNEL fold(const T* windows, T* x, Size time, Size channels, Size count,
+            Size width, Size stride, Size dilation, Size before, Size size) {
+    IN_GRID(i, size) {
+        const Size position = i / channels, first = position / time * count;
+        T sum = 0;
+        for (int k = 0; k < width; k++) {
+            const int start = position % time + before - k * dilation, window = start / (int)stride;
+            if (start >= 0 && window * stride == start && window < count)
+                sum += windows[((first + window) * width + k) * channels + i % channels];
+        }
+        x[i] = sum;
+    }
 }
 #endif
 
@@ -40,9 +76,11 @@ KERNEL add_rows(T* table, const I* ids, const T* rows, Size length, Size width, 
 #endif
 
 #ifdef ADD_SQUARES
-KERNEL add_squares(const T* x, double* total, Size size) {
+KERNEL add_squares(const Jobs jobs, double* total) {
+    const Job job = jobs.each[blockIdx.y];
+    if ((Size)blockIdx.x * blockDim.x >= job.size) return;
     double sum = 0;
-    IN_GRID(i, size) sum += (double)x[i] * x[i];
+    IN_GRID(i, job.size) sum += (double)job.arrays[0][i] * job.arrays[0][i];
     sum = over_block<false>(sum);
     if (threadIdx.x == 0) atomicAdd(total, sum);
 }
@@ -102,7 +140,8 @@ KERNEL running_max_gradient(const T* __restrict__ grad, const T* __restrict__ x,
 
 #ifdef SOFTMAX_ERRORS
 // A block turns one row of logits, less the bias, into softmax - one-hot.
-KERNEL softmax_errors(T* scores, const T* b, const I* targets, T* losses, Size biased, Size size) {
+KERNEL softmax_errors(T* scores, const T* b, const I* targets, T* losses, double scale,
+                      Size biased, Size size) {
     T* row = scores + blockIdx.x * size;
     const Size target = targets[blockIdx.x];
 #define LOGIT(j) (biased ? row[j] + b[j] : row[j])
@@ -114,7 +153,7 @@ KERNEL softmax_errors(T* scores, const T* b, const I* targets, T* losses, Size b
     total = over_block<false>(total);
     const T inverse = 1 / total;
     IN_BLOCK(j, size) row[j] = exp(LOGIT(j) - top) * inverse - (j == target);
-    if (threadIdx.x == 0) losses[blockIdx.x] = log(total) - (picked - top);
+    if (threadIdx.x == 0) losses[blockIdx.x] = (log(total) - (picked - top)) * (T)scale;
 }
 #endif
 
@@ -123,14 +162,24 @@ KERNEL softmax_errors(T* scores, const T* b, const I* targets, T* losses, Size b
 #ifdef GATES
 // For each gate g: out[g] = vectors[g] @ U[g], in this block's row of the batch.
 __device__ void times_U(const T* vectors, Size apart, const T* __restrict__ U, T* out, Size slab, int hidden) {
+    __shared__ T staged[GATES * 640];  // no wider layer is run whole
+    __syncthreads();
+    for (int k = threadIdx.x; k < GATES * hidden; k += blockDim.x)
+        staged[k] = vectors[k / hidden * apart + (Size)blockIdx.x * hidden + k % hidden];
     __syncthreads();
     for (int k = threadIdx.x; k < GATES * hidden; k += blockDim.x) {
         const int g = k / hidden, j = k % hidden;
-        const T* vector = vectors + g * apart + (Size)blockIdx.x * hidden;
-        const T* column = U + g * hidden * hidden + j;
-        T sum = 0;
-#pragma unroll 16
-        for (int i = 0; i < hidden; i++) sum += vector[i] * column[i * hidden];
+        const T *vector = staged + g * hidden, *column = U + g * hidden * hidden + j;
+        T sum = 0, weights[16];
+        int i = 0;
+        for (; i + 16 <= hidden; i += 16) {  // memory is slow to answer, so ask for many at once
+#pragma unroll
+            for (int n = 0; n < 16; n++) weights[n] = column[(i + n) * hidden];
+#pragma unroll
+            for (int n = 0; n < 16; n++) sum += vector[i + n] * weights[n];
+        }
+#pragma unroll 4
+        for (; i < hidden; i++) sum += vector[i] * column[i * hidden];
         out[g * slab + (Size)blockIdx.x * hidden + j] = sum;
     }
     __syncthreads();
@@ -138,7 +187,7 @@ __device__ void times_U(const T* vectors, Size apart, const T* __restrict__ U, T
 #endif
 
 #ifdef LOOP_FORWARD
-KERNEL __launch_bounds__(1024) loop_forward(T* gates, T* states, const T* U, T* Uh,
+KERNEL __launch_bounds__(1024, 1) loop_forward(T* gates, T* states, const T* U, T* Uh,
                     Size time, Size hidden, Size first, Size last, Size whole) {
     const Size slab = gridDim.x * hidden;
     for (Size t = first; t < last; t++) {
@@ -153,7 +202,7 @@ KERNEL __launch_bounds__(1024) loop_forward(T* gates, T* states, const T* U, T* 
 
 #ifdef LOOP_BACKWARD
 // It runs down to t = -1, where there is nothing to do but gather the first state's gradient.
-KERNEL __launch_bounds__(1024) loop_backward(T* gates, T* states, const T* U_T, T* through_U,
+KERNEL __launch_bounds__(1024, 1) loop_backward(T* gates, T* states, const T* U_T, T* through_U,
                      const T* d_out, T* d_state, T* d_Wx, T* d_Uh,
                      Size time, Size hidden, Size first, Size last, Size whole) {
     const Size slab = gridDim.x * hidden;

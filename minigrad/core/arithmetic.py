@@ -93,6 +93,8 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 @op
 def power(a: Array, b: Array) -> Array:
     """a ** b"""
+    if type(b) in (int, float) and b in (3, 4):  # NumPy's general power is slow for a < 0
+        return a**2 * a ** (b - 2)
     return a**b
 
 

@@ -54,8 +54,8 @@ def backpropagate(
                 sums[parent] = share
                 if type(parent) is Node:
                     heappush(waiting, (-parent.order, parent))
-                if node.saved is not None:
-                    owned.add(parent)  # a kernel promises fresh arrays
+                elif node.op.built_in and not observers and _is_new(share, grad):
+                    owned.add(parent)
         if not retain:
             node.free()
     for leaf, grad in sums.items():
@@ -76,6 +76,13 @@ def _add(total: Array, share: Array, owned: bool) -> Array:
         return total + share
     total += share  # on Tensors that are being recorded, this makes a new one
     return total
+
+
+def _is_new(share: Array, grad: Array) -> bool:
+    """Our own rules return a view of the gradient they were given, a broadcast, or a new array."""
+    if not backend.is_array(share) or not all(share.strides or [0]):
+        return False
+    return Writes.block(share) != Writes.block(grad) and getattr(share.flags, "writeable", True)
 
 
 def _copy(grad: Array) -> Array:

@@ -275,7 +275,7 @@ def seed_for(output: Tensor, grad: Any, create_graph: bool) -> Array:
                 f"backward: a tensor of shape {output.shape} is not a single number. "
                 "Sum it first, or pass a gradient of that shape"
             )
-        seed = backend.xp(output.array).ones(output.shape, output.dtype)
+        seed = backend.routines(output.array).constant(output.shape, 1, output.dtype)
     elif create_graph and isinstance(grad, Tensor):
         seed = grad.astype(output.dtype).to(output.device)
     else:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minigrad.backend import Array, xp
+from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op
 from minigrad.ops.elementwise import exp, where
 
@@ -35,18 +35,18 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 @op
 def relu(x: Array) -> Array:
     """max(x, 0). At 0 the gradient is 0."""
-    return xp(x).maximum(x, 0)
+    return routines(x).positive_part(x)
 
 
 @relu.backward
 def _(grad: Array, out: Array, x: Array) -> Array:
-    return grad * (x > 0)
+    return where(x > 0, grad, 0)
 
 
 @op
 def prelu(x: Array, slope: Array = 0.25) -> Array:
     """x where it is positive, slope * x elsewhere. The slope may be learnt."""
-    return xp(x).maximum(x, 0) + slope * xp(x).minimum(x, 0)
+    return relu(x) - slope * relu(-x)
 
 
 @prelu.backward_for("x")
@@ -62,12 +62,12 @@ def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
 @op
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """x where it is positive, alpha (eˣ - 1) elsewhere."""
-    return xp(x).maximum(x, 0) + alpha * xp(x).expm1(xp(x).minimum(x, 0))
+    return relu(x) + alpha * xp(x).expm1(-relu(-x))
 
 
 @elu.backward
 def _(grad: Array, out: Array, x: Array, alpha: float) -> Array:
-    return grad * where(x > 0, 1, out + alpha)
+    return where(x > 0, grad, 0) + where(x <= 0, grad * (out + alpha), 0)
 
 
 @op
@@ -81,9 +81,20 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad * 0
 
 
+GELU_LINEAR, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+
+
+@op
 def gelu(x: Array) -> Array:
-    """x Φ(x), in the usual tanh approximation."""
-    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    """x Φ(x), with the usual approximation Φ(x) = (1 + tanh(a x + b x³)) / 2."""
+    return (tanh((x * x * GELU_CUBIC + GELU_LINEAR) * x) + 1) * x * 0.5
+
+
+@gelu.backward
+def _(grad: Array, out: Array, x: Array) -> Array:
+    square = x * x
+    t = tanh((square * GELU_CUBIC + GELU_LINEAR) * x)
+    return ((square * (3 * GELU_CUBIC) + GELU_LINEAR) * x * (1 - t) + 1) * (1 + t) * grad * 0.5
 
 
 def maxout(x: Array, pieces: int = 2) -> Array:

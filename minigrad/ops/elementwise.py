@@ -1,6 +1,6 @@
 """Functions of each element on its own."""
 
-from minigrad.backend import Array, xp
+from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op
 
 
@@ -56,7 +56,7 @@ def abs(x: Array) -> Array:
 
 @abs.backward
 def _(grad: Array, out: Array, x: Array) -> Array:
-    return grad * (x > 0) - grad * (x < 0)
+    return where(x > 0, grad, 0) - where(x < 0, grad, 0)
 
 
 @op
@@ -74,19 +74,19 @@ def minimum(a: Array, b: Array) -> Array:
 @maximum.backward_for("a")
 @minimum.backward_for("a")
 def _(grad: Array, out: Array, a: Array, b: Array) -> Array:
-    return grad * (out == a) - grad * (a == b) / 2
+    return where(out == a, grad, 0) - where(a == b, grad, 0) / 2
 
 
 @maximum.backward_for("b")
 @minimum.backward_for("b")
 def _(grad: Array, out: Array, a: Array, b: Array) -> Array:
-    return grad * (out == b) - grad * (a == b) / 2
+    return where(out == b, grad, 0) - where(a == b, grad, 0) / 2
 
 
 @op
 def where(condition: Array, a: Array, b: Array) -> Array:
     """a where the condition holds, b elsewhere."""
-    return xp(condition, a, b).where(condition, a, b)
+    return routines(condition, a, b).where(condition, a, b)
 
 
 @where.backward_for("a")
@@ -96,7 +96,7 @@ def _(grad: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
 
 @where.backward_for("b")
 def _(grad: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return where(condition, 0, grad)
+    return where(condition == 0, grad, 0)
 
 
 @op
@@ -107,14 +107,14 @@ def clip(x: Array, min: Array = None, max: Array = None) -> Array:
 
 @clip.backward_for("x")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return grad * (out == x)
+    return where(out == x, grad, 0)
 
 
 @clip.backward_for("min")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return grad * (out != x) * (max is None or out != max)
+    return where((out != x) & (max is None or out != max), grad, 0)
 
 
 @clip.backward_for("max")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return grad * (out != x) * (out == max)
+    return where((out != x) & (out == max), grad, 0)

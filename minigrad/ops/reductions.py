@@ -4,11 +4,11 @@ import math
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from minigrad.backend import Array, xp
+from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op
 from minigrad.core.structure import broadcast_to
 from minigrad.ops.elementwise import exp
-from minigrad.ops.shapes import flip
+from minigrad.ops.shapes import flip, lanes
 
 Axis = int | tuple[int, ...] | None
 
@@ -92,7 +92,9 @@ def _(grad: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
 @op
 def cumsum(x: Array, axis: int | None = None) -> Array:
     """out[t] = x[0] + ... + x[t]"""
-    return x.cumsum(axis=axis)
+    if axis is None:
+        return x.cumsum()
+    return routines(x).running_sum(x.reshape(lanes(x, axis))).reshape(x.shape)
 
 
 @cumsum.backward

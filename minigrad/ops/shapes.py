@@ -1,6 +1,7 @@
 """Joining, cutting, padding and reversing."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,12 @@ from minigrad.core.operation import op
 def along(axis: int, x: Array, index: Any) -> tuple:
     """The index that applies `index` to one axis of x."""
     return (slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)
+
+
+def lanes(x: Array, axis: int) -> tuple[int, int, int]:
+    """The shape of x as (everything before the axis, the axis, everything after)."""
+    axis = normalize_axis_index(axis, x.ndim)
+    return math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
 
 
 def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:

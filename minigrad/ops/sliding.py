@@ -1,8 +1,9 @@
 """A window that slides along a sequence (batch, time, channels): convolution and pooling use it."""
 
+import operator
 from typing import Any, NamedTuple
 
-from minigrad.backend import Array, routines, xp
+from minigrad.backend import Array, routines
 from minigrad.core.operation import op
 
 Padding = int | tuple[int, int] | str
@@ -51,7 +52,7 @@ def window_for(
         raise ValueError(
             f'{name}: padding is a number, a pair, "same" or "causal", not {padding!r}'
         )
-    window = Window(width, stride, dilation, *pair)
+    window = Window(*map(operator.index, (width, stride, dilation, *pair)))
     if window.count(x.shape[1]) < 1:
         raise ValueError(f"{name}: a window spanning {lost + 1} steps doesn't fit in x {x.shape}")
     return window
@@ -60,15 +61,7 @@ def window_for(
 @op
 def unfold(x: Array, window: Window, fill: float = 0) -> Array:
     """Every window, written out: (batch, time, channels) -> (batch, windows, width, channels)."""
-    batch, time, channels = x.shape
-    out = routines(x).empty((batch, window.count(time), window.width, channels), x.dtype)
-    for k, (inside, read) in enumerate(window.taps(time)):
-        out[:, inside, k] = x[:, read]
-        if inside.start > 0:
-            out[:, : inside.start, k] = fill
-        if inside.stop < out.shape[1]:
-            out[:, inside.stop :, k] = fill
-    return out
+    return routines(x).unfold(x, window, fill)
 
 
 @unfold.backward
@@ -79,10 +72,9 @@ def _(grad: Array, out: Array, x: Array, window: Window, fill: float) -> Array:
 @op
 def fold(windows: Array, window: Window, time: int) -> Array:
     """Add each window's values back at the positions that it read: the derivative of `unfold`."""
-    out = xp(windows).zeros((len(windows), time, windows.shape[3]), windows.dtype)
-    for k, (inside, read) in enumerate(window.taps(time)):
-        positions = out[:, read]
-        positions += windows[:, inside, k]
+    device = routines(windows)
+    out = device.empty((len(windows), time, windows.shape[3]), windows.dtype)
+    device.fold(windows, window, out)
     return out
 
 

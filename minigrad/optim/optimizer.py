@@ -68,25 +68,26 @@ class Optimizer:
                 raise ValueError(f"a gradient of shape {p.grad.shape} for a parameter {w.shape}")
             t = self.steps[p] = self.steps[p] + 1
             decay = self.weight_decay if self.weight_decay and p not in self.no_decay else 0.0
-            small = w.size < backend.routines(w).JOIN_BELOW
-            groups.setdefault((t, decay, w.dtype, None if small else id(p)), []).append(p)
+            groups.setdefault((t, decay, w.dtype, type(w)), []).append(p)
         Writes.note(*[p.array for p in moving])
-        for (t, decay, *_), group in groups.items():
+        for (t, decay, _, _), group in groups.items():
             self._update(group, (scale, *self.constants(t, decay)))
 
     def _update(self, group: list[Tensor], constants: tuple) -> None:
-        """Update one large parameter where it lies, or several small ones as a single vector."""
-        first = group[0].array
-        device = backend.routines(first)
-        if len(group) == 1:
-            grad = device.xp.asarray(group[0].grad.array, first.dtype, order="C")
-            arrays = [first, grad, *self._state(group[0])]
-            device.apply(type(self).update, arrays, *constants)
-            return
-        w = np.concatenate([p.array for p in group], axis=None)
-        g = np.concatenate([p.grad.array for p in group], axis=None, dtype=w.dtype)
-        device.apply(type(self).update, [w, g, *self._joined_state(group)], *constants)
-        for p, values in zip(group, _pieces(w, group), strict=True):
+        """Update each large parameter where it lies, and the small ones as a single vector."""
+        device, dtype = backend.routines(group[0].array), group[0].dtype
+        small, jobs = [], []
+        for p in group:
+            if p.array.size < device.JOIN_BELOW:
+                small.append(p)
+            else:
+                jobs.append([p.array, p.grad.array.astype(dtype, copy=False), *self._state(p)])
+        if small:
+            w = np.concatenate([p.array for p in small], axis=None)
+            g = np.concatenate([p.grad.array for p in small], axis=None, dtype=dtype)
+            jobs.append([w, g, *self._joined_state(small)])
+        device.apply(type(self).update, jobs, *constants)
+        for p, values in zip(small, _pieces(jobs[-1][0], small), strict=True):
             p.array[...] = values
 
     def _state(self, p: Tensor) -> list[Array]:

@@ -198,10 +198,13 @@ class RawKernel:
             if isinstance(arg, ndarray):
                 assert arg.flags.c_contiguous, f"{self.name} would misread a strided array"
                 types, packed = types + arg.dtype.char, packed + struct.pack("Q", arg.data.ptr)
+            elif isinstance(arg, np.ndarray):  # one element goes by value
+                assert arg.size == 1
+                types, packed = types + arg.dtype.char, packed + arg.tobytes()
             else:
                 letter, code = {int: "Lq", float: "Dd"}[type(arg)]
                 types, packed = types + letter, packed + struct.pack(code, arg)
-        if self.launch(grid[0], types.encode(), packed):
+        if self.launch(*(*grid, 1)[:2], types.encode(), packed):
             raise TypeError(f"{self.name} takes other types than {types}")
 
 

@@ -3,7 +3,7 @@
 from minigrad.backend import Array, routines, threads
 from minigrad.core.fusion import Backward, fused
 from minigrad.ops.layers import affine
-from minigrad.ops.sliding import Padding, Window, fold, unfold, window_for
+from minigrad.ops.sliding import Padding, Window, unfold, window_for
 
 
 def conv1d(
@@ -39,7 +39,7 @@ def _(x: Array, W: Array, b: Array, window: Window) -> tuple[Array, Backward]:
     parts = device.split(batch, out.size * len(weights))
 
     def convolve(part: slice) -> Array:
-        windows = unfold.forward(x[part], window).reshape(-1, len(weights))
+        windows = device.unfold(x[part], window, 0).reshape(-1, len(weights))
         rows = device.matmul(windows, weights, out[part].reshape(-1, filters))
         if b is not None:
             rows += b
@@ -55,7 +55,7 @@ def _(x: Array, W: Array, b: Array, window: Window) -> tuple[Array, Backward]:
             part, windows = job
             rows = device.xp.ascontiguousarray(grad[part]).reshape(-1, filters)
             d_windows = device.matmul(rows, weights.T, device.empty(windows.shape, x.dtype))
-            d_x[part] = fold.forward(d_windows.reshape(shape), window, time)
+            device.fold(d_windows.reshape(shape), window, d_x[part])
             return device.matmul(windows.T, rows), device.sum_rows(rows)
 
         d_W, d_b = threads.summed(threads.each(one_part, saved))

@@ -59,24 +59,20 @@ def _checked(name: str, shape: tuple[int, ...], targets: Any, reduction: str) ->
     return targets
 
 
+def _scale(targets: Array, reduction: str) -> float:
+    return 1 / targets.size if reduction == "mean" else 1.0
+
+
 def _reduce(losses: Array, shape: tuple[int, ...], reduction: str) -> Array:
-    if reduction == "none":
-        return losses.reshape(shape)
-    return losses.sum() / len(losses) if reduction == "mean" else losses.sum()
-
-
-def _row_weights(grad: Array, totals: Array, reduction: str) -> Array:
-    """(N, 1): what each row of total * (softmax - one-hot) is multiplied by."""
-    weights = grad.reshape(-1) / totals
-    if reduction == "mean":
-        weights /= len(totals)
-    return weights[:, None]
+    """The losses come scaled already, so that a mean is a sum too."""
+    return losses.reshape(shape) if reduction == "none" else losses.sum()
 
 
 @fused
 def _cross_entropy(logits: Array, targets: Array, reduction: str) -> Array:
     """-log softmax(logits)[target]"""
-    return _reduce(-_pick(log_softmax(logits), targets), targets.shape, reduction)
+    losses = _pick(log_softmax(logits), targets) * -_scale(targets, reduction)
+    return _reduce(losses, targets.shape, reduction)
 
 
 def _pick(x: Array, targets: Array) -> Array:
@@ -95,10 +91,11 @@ def _(logits: Array, targets: Array, reduction: str) -> tuple[Array, Backward]:
         errors[:, columns] = rows[:, columns]
 
     blocks = device.split(rows.shape[1], 50 * rows.size if rows.shape[1] > 1000 else 0)
-    losses, totals = device.softmax_errors(errors, fill, blocks, None, targets.reshape(-1))
+    scale = _scale(targets, reduction)
+    losses, factors = device.softmax_errors(errors, fill, blocks, None, targets.reshape(-1), scale)
 
     def backward(grad: Array) -> list[Array]:
-        return [(errors * _row_weights(grad, totals, reduction)).reshape(logits.shape)]
+        return [(errors * (grad.reshape(-1, 1) * factors)).reshape(logits.shape)]
 
     return _reduce(losses, targets.shape, reduction), backward
 
@@ -128,11 +125,12 @@ def _(targets: Array, b: Array, *terms: Array, reduction: str) -> tuple[Array, B
         for x, W in zip(xs[1:], Ws[1:], strict=True):
             logits += device.matmul(x, W[:, columns], device.empty(logits.shape, x.dtype))
 
-    losses, totals = device.softmax_errors(errors, fill, blocks, b, targets.reshape(-1))
+    scale = _scale(targets, reduction)
+    losses, factors = device.softmax_errors(errors, fill, blocks, b, targets.reshape(-1), scale)
 
     def backward(grad: Array) -> list[Array]:
         # Scaling the rows of x (N, n) is much cheaper than scaling those of the errors (N, V).
-        weights = _row_weights(grad, totals, reduction)
+        weights = grad.reshape(-1, 1) * factors
         scaled = [x * weights for x in xs]
         d_b, d_Ws = device.empty((1, size), errors.dtype), [_laid_out_like(W) for W in Ws]
 

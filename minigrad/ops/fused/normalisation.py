@@ -20,7 +20,7 @@ def _(x: Array, gain: Array, bias: Array, eps: float) -> tuple[Array, Backward]:
     if any(given is not None and given.shape != x.shape[-1:] for given in (gain, bias)):
         raise ValueError("the gain and the bias must be vectors as long as x's last axis")
     device, rows = routines(x), as_rows(x)
-    averager = device.xp.full((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)
+    averager = device.constant((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)
 
     def mean(values: Array) -> Array:
         return device.matmul(values, averager)  # much faster than `mean` along a short axis

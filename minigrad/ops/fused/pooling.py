@@ -3,21 +3,22 @@
 import math
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index
-
 from minigrad.backend import Array, routines, xp
 from minigrad.core.fusion import Backward, fused
 from minigrad.core.structure import getitem
+from minigrad.ops.elementwise import where
 from minigrad.ops.reductions import cumsum
+from minigrad.ops.shapes import lanes, pad
 from minigrad.ops.sliding import Padding, Window, unfold, window_for
 
 
 def max_pool1d(
     x: Array, width: int | None = None, stride: int | None = None, padding: Padding = 0
 ) -> Array:
-    """Each channel's maximum in each window. Ties share the gradient, and padding never wins.
+    """Each channel's maximum in each window. In a tie, the first takes the gradient.
 
-    The stride is the width unless given. With no width, all of time is pooled: (batch, channels).
+    The stride is the width unless given. With no width, all of time is pooled: (batch, channels),
+    and ties share the gradient. Padding never wins.
     """
     window = _pooling_window("max_pool1d", x, width, stride, padding)
     return x.max(axis=1) if width is None else _max_pool1d(x, window)
@@ -57,27 +58,34 @@ def _values(x: Array) -> Array:
 @fused
 def _max_pool1d(x: Array, window: Window) -> Array:
     """out[t] = max(x[t], ..., x[t + width - 1])"""
-    return unfold(x, window, -math.inf).max(axis=2)
+    windows = unfold(x, window, -math.inf)
+    values = _values(windows)
+    places = xp(values).arange(window.width)[:, None]
+    return where(places == values.argmax(axis=2)[:, :, None], windows, 0).sum(axis=2)
 
 
 @_max_pool1d.kernel
 def _(x: Array, window: Window) -> tuple[Array, Backward]:
-    np, taps = xp(x), window.taps(x.shape[1])
-    out = np.full((len(x), window.count(x.shape[1]), x.shape[2]), -math.inf, x.dtype)
-    for inside, read in taps:
-        np.maximum(out[:, inside], x[:, read], out=out[:, inside])
+    # A knock-out tournament: each round takes the larger of two windows, which doubles the width.
+    device, width, rounds = routines(x), 1, []
+    best = pad(x, ((0, 0), (window.before, window.after), (0, 0)), -math.inf)
+    while not rounds or width < window.width:
+        gap = min(width, window.width - width)
+        width += gap
+        stride = window.stride if width == window.width else 1
+        left, right = slice(0, best.shape[1] - gap, stride), slice(gap, None, stride)
+        rounds.append((best.shape, left, right, best[:, left] >= best[:, right]))
+        best = device.xp.maximum(best[:, left], best[:, right])
 
     def backward(grad: Array) -> list[Array]:
-        wins = [x[:, read] == out[:, inside] for inside, read in taps]
-        ties = np.zeros(out.shape, np.uint8 if window.width < 256 else np.uint32)
-        for (inside, _), won in zip(taps, wins, strict=True):
-            np.add(ties[:, inside], won.view(np.uint8), out=ties[:, inside])
-        share, d_x = grad / ties.astype(x.dtype), np.zeros(x.shape, x.dtype)
-        for (inside, read), won in zip(taps, wins, strict=True):
-            np.add(d_x[:, read], share[:, inside] * won, out=d_x[:, read])
-        return [d_x]
+        for shape, left, right, left_won in reversed(rounds):
+            earlier = device.xp.zeros(shape, x.dtype)
+            earlier[:, left], on_the_right = device.where(left_won, grad, 0), earlier[:, right]
+            on_the_right += device.where(~left_won, grad, 0)
+            grad = earlier
+        return [grad[:, window.before : window.before + x.shape[1]]]
 
-    return out, backward
+    return best, backward
 
 
 def _sizes(x: Array, window: Window) -> Array:
@@ -110,30 +118,24 @@ def _(x: Array, window: Window) -> tuple[Array, Backward]:
     return out, backward
 
 
-def _lanes(x: Array, axis: int) -> tuple[int, int, int]:
-    """The shape of x as (everything before the axis, the axis, everything after)."""
-    axis = normalize_axis_index(axis, x.ndim)
-    return math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-
-
 @fused
 def cummax(x: Array, axis: int = 0) -> Array:
     """out[t] = max(x[0], ..., x[t]). In a tie, the latest takes the gradient."""
-    lanes = x.reshape(_lanes(x, axis))
-    values = _values(lanes)
+    rows = x.reshape(lanes(x, axis))
+    values = _values(rows)
     np, running = xp(values), routines(values).running_max
     before, time, after = (np.arange(n) for n in values.shape)
     is_record = (values == running(values)) | np.isnan(values)
     holder = running(np.where(is_record, time[:, None], 0))
-    return getitem(lanes, (before[:, None, None], holder, after)).reshape(x.shape)
+    return getitem(rows, (before[:, None, None], holder, after)).reshape(x.shape)
 
 
 @cummax.kernel
 def _(x: Array, axis: int) -> tuple[Array, Backward]:
-    device, lanes = routines(x), x.reshape(_lanes(x, axis))
-    out = device.running_max(lanes)
+    device, rows = routines(x), x.reshape(lanes(x, axis))
+    out = device.running_max(rows)
 
     def backward(grad: Array) -> list[Array]:
-        return [device.running_max_gradient(grad.reshape(out.shape), lanes, out).reshape(x.shape)]
+        return [device.running_max_gradient(grad.reshape(out.shape), rows, out).reshape(x.shape)]
 
     return out.reshape(x.shape), backward
