@@ -98,7 +98,7 @@ def tune(
         study = open_study(optuna, storage or None, search.study, subject)
 
         def score(options: Settings) -> float:
-            settings = fixed | options | {"holdout": None}  # it is held out already
+            settings: Settings = fixed | options | {"holdout": None}  # it is held out already
             trained = train(family, dataset, device=device, progress=False, **settings)
             return trained.record["valid"]["loss"]
 
@@ -110,8 +110,10 @@ def tune(
 
         interrupted = False
         try:
-            while len(_finished(study)) < search.trials:
-                _try_one(optuna, study, choose, score)
+            while len(done := _finished(study)) < search.trials:
+                # The worker that took the defaults may have been killed.
+                overdue = len(done) == search.trials - 1 and all(each["options"] for each in done)
+                _try_one(optuna, study, (lambda trial: {}) if overdue else choose, score)
         except KeyboardInterrupt:
             if not _finished(study):
                 raise

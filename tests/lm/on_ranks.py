@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,11 @@ class Probe(lm.WindowModel):
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "stand-in":
+        from tests.gpu import standin
+
+        standin.install()
+    mg.set_device("cpu" if sys.argv[1] == "cpu" else "cuda")
     for case in CASES:
         train(case, output=f"{case}.safetensors")
     train("stream", output="whole.safetensors", dropout=0.3)

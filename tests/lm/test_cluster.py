@@ -27,6 +27,7 @@ def start(folder, *words):
         pytest.skip("needs the extra mpi")
     env = {name: value for name, value in os.environ.items() if "NUM_THREADS" not in name}
     env |= {"FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm", "MPIEXEC_TIMEOUT": "120"}
+    env["PYTHONPATH"] = str(Path(__file__).parents[2])
     command = [MPIEXEC, "-iface", "lo", "-n", "2", sys.executable, *words]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     return subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes)
@@ -48,8 +49,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trained(folder):
-    status, _, err = run(folder, on_ranks.__file__)
+def trained(folder, request):
+    status, _, err = run(folder, on_ranks.__file__, request.config.getoption("device"))
     assert status == 0, err
     return folder
 
@@ -121,6 +122,15 @@ def test_a_signal_to_mpiexec_saves_and_reports_once(number, folder):
 def test_a_failure_ends_the_job_with_one_message(words, message, folder):
     status, out, err = run(folder, *LM, *words)
     assert status != 0 and (out + err).count(message) == 1 and "Traceback" not in err
+
+
+def test_a_rank_that_never_joins_does_not_hang_the_job(folder):
+    program = (
+        "import os; from lm.training import launching; launching.JOIN_SECONDS = 1\n"
+        "os.environ['PMI_RANK'] == '0' and launching.train_together('gru', 'text.txt')"
+    )
+    status, out, _ = run(folder, "-c", program)
+    assert status != 0 and "Alarm clock" in out
 
 
 def test_without_the_extra_nothing_is_trained(monkeypatch, capsys):

@@ -82,6 +82,14 @@ def test_a_search_resumes(storage):
     assert lm.tune("ngram", "a.txt", trials=9, storage=storage).trials == whole.trials
 
 
+def test_a_killed_worker_costs_only_its_trial(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(search, "_try_one", lambda optuna, study, *_: sys.exit(study.ask()))
+        lm.tune("ngram", "a.txt", storage="s")
+    best = lm.tune("ngram", "a.txt", trials=3, storage="s")
+    assert len(best.trials) == 3 and best.loss <= best.default_loss
+
+
 def test_workers_share_the_trials():
     def work(_):
         return lm.tune("ngram", "a.txt", trials=10, smoothing="add-k", storage="study.journal")
