@@ -56,7 +56,7 @@ def test_raw_arrays_give_a_raw_array(sample, dtype):
         pytest.skip("tested through the rules of indexing and of .to()")
     out = sample.function(*sample.inputs(dtype=dtype))
     assert isinstance(out, np.ndarray | np.generic) and out.dtype == dtype
-    assert_close(out, sample.function(*tensors))
+    assert_close(out, sample.function(*tensors), 1e-6)
 
 
 @every_sample
