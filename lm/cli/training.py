@@ -33,6 +33,10 @@ def train_arguments(parser: Parser) -> None:
         TrainOptions, "training a neural model (defaults are chosen to suit the text)"
     )
     add_model_options(parser)
+    parser.epilog = parser.epilog or (
+        "Sizes, tying, dropout and the like are chosen to suit the text, in place of the plain "
+        "defaults shown here. `lm info FILE` shows what was chosen."
+    )
 
 
 def train_command(args: Namespace) -> None:

@@ -4,9 +4,13 @@ The aim is a good model within a few minutes on two cores. A larger text gets a 
 text that there is time to read many times gets more dropout.
 """
 
+from dataclasses import fields
 from typing import Any
 
-from lm.models import MODELS, NeuralModel, WindowModel
+import numpy as np
+
+from lm.models import MODELS, LogLinear, NeuralModel, WindowModel
+from lm.models.base.neural import own_randomness
 from lm.text import Text, Vocabulary
 from lm.training.options import TrainOptions
 
@@ -16,7 +20,7 @@ MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within 
 EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
-SPEED = 3e10  # about how many weights two cores apply to tokens in a second of training
+SPEED = 2.5e10  # about how many weights two cores apply to tokens in a second of training
 
 # The learning rate and weight decay of each optimizer but AdamW, whose rate is in `training`.
 OTHER_OPTIMIZERS = {
@@ -76,7 +80,7 @@ def dropout(words: bool, window: bool, size: int, passes: float) -> float:
     """None for one pass, in which nothing can be memorised; the most from about ten."""
     for_words = 0.3 if window and size > 300_000 else 0.5
     most = for_words if words else min(0.3, 40_000 / size)
-    return round(most * min(max(passes - 1, 0) / 10, 1), 2)
+    return most * min(max(passes - 1, 0) / 10, 1)
 
 
 def choose(
@@ -91,16 +95,22 @@ def choose(
     size, words, window = len(text), vocabulary.kind == "word", issubclass(family, WindowModel)
     parent = next((cls for cls in family.__mro__ if cls in MODELS.values()), None)
     name = getattr(parent, "name", "")
-    chosen = training(name, window, words, size) | OTHER_OPTIMIZERS.get(train.optimizer, {})
+    chosen = training(name, window, words, size)
     # A model with options of its own has its own defaults.
     ours = family.Options is getattr(parent, "Options", None)
-    if ours:
-        shape = (shape_for_words if words else shape_for_letters)(name, size)
-        chosen |= _without_conflicts(shape, given, options, text)
+    shape = (shape_for_words if words else shape_for_letters)(name, size) if ours else {}
+    chosen |= _without_conflicts(shape, given, options, text)
+
+    # A model that is made narrower than usual needs larger steps, and can spare fewer units.
+    sizes = [key for key in ("dim", "hidden") if key in given and key in shape]
+    narrowed = min([1.0] + [float(np.min(getattr(options, key))) / shape[key] for key in sizes])
+    chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
+    if "dim" in sizes and "init_scale" not in shape:
+        chosen["init_scale"] = round(max(0.1, options.dim**-0.5), 2)
+    chosen |= OTHER_OPTIMIZERS.get(train.optimizer, {})
 
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
-    width = getattr(options, "dim", 200) if "dim" in given else chosen.get("dim", 200)
-    per_minute = 60 * SPEED / (width * len(vocabulary) + 10 * max(width, 128) ** 2)  # tokens
+    per_minute = 60 * SPEED / _work(family, vocabulary, chosen | given)  # tokens
     if not (train.steps or train.epochs or train.minutes):
         steps = max(EPOCHS["window" if window else "sequence"] * size // step, FEWEST_STEPS)
         in_time = steps * step < MINUTES * per_minute
@@ -109,8 +119,17 @@ def choose(
     limits = [(train.steps, step), (train.epochs, size), (train.minutes, per_minute)]
     passes = min(limit * tokens for limit, tokens in limits if limit) / size
     if ours and hasattr(options, "dropout"):
-        chosen["dropout"] = dropout(words, window, size, passes)
+        chosen["dropout"] = round(narrowed * dropout(words, window, size, passes), 2)
     return chosen | given
+
+
+def _work(family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings) -> int:
+    """About how many weights a token passes through, or what its time is worth in them."""
+    if issubclass(family, LogLinear):
+        return 1000 * len(vocabulary)  # it only adds rows, but memory is slower than arithmetic
+    shape = {f.name: settings[f.name] for f in fields(family.Options) if f.name in settings}
+    with own_randomness(0):
+        return max(family(vocabulary, "line", family.Options(**shape)).parameter_count, 100_000)
 
 
 def _without_conflicts(shape: Settings, given: Settings, options: Any, text: Text) -> Settings:

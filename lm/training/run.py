@@ -102,10 +102,10 @@ class Run:
             spent = budget.spent()
             if budget.steps % LOOK_EVERY == 1:
                 self._look(loss.item())
-            if spent >= 1:
+            if spent >= 1 or budget.tokens >= self.validate_at:
                 self.losses.append(loss.item())
-                break
-            if budget.tokens >= self.validate_at:
+                if spent >= 1:
+                    break
                 self._validate()
             if stopping:
                 return False
@@ -126,7 +126,7 @@ class Run:
         if not math.isfinite(loss) or self.bad_looks >= BAD_LOOKS:
             raise self._diverged(loss)
         self.losses.append(loss)
-        self.loss += (loss - self.loss) / min(self.budget.steps // LOOK_EVERY + 1, 4)
+        self.loss += (loss - self.loss) / min(1 + self.budget.steps // 200, 4)
         history = self.model.history
         if not history or self.budget.steps > 1.03 * history[-1]["step"]:  # a few hundred in all
             self._history_entry()
@@ -165,9 +165,9 @@ class Run:
         history, budget = self.model.history, self.budget
         if not history or history[-1]["step"] < budget.steps:
             spent = {"step": budget.steps, "tokens": budget.tokens, "seconds": budget.seconds}
-            losses = {"train_loss": float(np.mean(self.losses or [self.loss])), "valid_loss": None}
+            losses = {"train_loss": float(np.mean(self.losses)), "valid_loss": None}
             history.append({**spent, "lr": self.trainer.optimizer.lr, **losses})
-            self.losses = []
+        self.losses = []
         return history[-1]
 
     def _keep_if_unranked(self) -> None:
