@@ -39,8 +39,8 @@ def complete_columns(items: list[Item]) -> list[Item]:
     users, rows = users_of(items), defaultdict(list)
     for item, place in _placed(items):
         for slot, (leaf, _) in enumerate(item.links):
-            steps = {user.place and user.place[:2] for user in users[leaf]}
-            if leaf.is_leaf and not leaf.place and len(steps) == 1:
+            readers = {user.place and user.place[:2] for user in users[leaf]}
+            if leaf.is_leaf and not leaf.place and len(readers) == 1:
                 rows[place.row, slot].append((leaf, place))
     for key, row in rows.items():
         for leaf, place in row if len(row) > 1 else ():  # one alone is a first state
@@ -122,7 +122,7 @@ class Grid:
         return {item: depths[row(item)] for item in self.main}
 
     def _bands(self) -> dict[Item, Band]:
-        """A band holds the steps of one call, or all of a hand-written loop, if they share a leaf."""
+        """A band holds the steps of one unrolled call, or all of a hand-written loop."""
         bands: dict[Any, Band] = {}
         for item, place in _placed(self.main):
             if not item.is_leaf:
@@ -181,13 +181,9 @@ class Grid:
         for band in bands:
             band.left, band.right = left, right
             starts = self.stacks.get((band, "left"), [])
-            level = self.y[self.users[starts[0]][0]] if starts else 0
-            self._place_stack(
-                band,
-                "left",
-                left + PADDING,
-                min(level, band.top - 20 - self._stack_size(band, "left")[1] / 2),
-            )
+            middle = self.y[self.users[starts[0]][0]] if starts else 0
+            under_label = band.top - 20 - self._stack_size(band, "left")[1] / 2
+            self._place_stack(band, "left", left + PADDING, min(middle, under_label))
             self._place_stack(band, "right", right + ACROSS, (band.top + band.bottom) / 2)
         return right + max((self._stack_size(band, "right")[0] for band in bands), default=0)
 

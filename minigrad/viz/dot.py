@@ -1,6 +1,7 @@
 """From items to Graphviz's DOT language."""
 
 import itertools
+import textwrap
 from collections import defaultdict
 from typing import Any
 
@@ -49,10 +50,7 @@ class Dot:
         if self.scale and norms and item.kind != "gap":
             # A folded item shades from its first step to its last.
             look["fillcolor"] = ":".join(dict.fromkeys(map(self.scale.colour, norms)))
-        rows = [
-            [style.table([list(map(style.span, row))]) if row[1:] else style.span(row[0])]
-            for row in self.rows[item]
-        ]
+        rows = ["".join(map(style.span, row)) for row in self.rows[item]]
         look |= {"id": self.ids[item], "class": item.kind}
         graph.node(self.ids[item], f"<{style.table(rows)}>", **look)
 
@@ -71,12 +69,12 @@ class Dot:
     def caption(self, heading: str | None) -> str:
         rows = []
         if self.scale and self.measures.gradients:
-            rows.append([self.scale.legend()])
+            rows.append(self.scale.legend())
         if self.scale and self.measures.missing:
-            rows.append([style.span(Line(self.measures.missing, "note"))])
+            rows += [style.span(Line(line, "note")) for line in _wrapped(self.measures.missing)]
         if heading:
-            rows += [[style.span(Line(line, "title"))] for line in heading.split("\n")]
-        return f"<{style.table([[' '], *rows])}>" if rows else ""
+            rows += [style.span(Line(line, "title")) for line in _wrapped(heading)]
+        return f"<{style.table([' ', *rows])}>" if rows else ""
 
     # From left to right, laid out by Graphviz
 
@@ -182,9 +180,13 @@ class Dot:
                 cluster.node(self.ids[item])
 
 
+def _wrapped(text: str) -> list[str]:
+    return [part for line in text.split("\n") for part in textwrap.wrap(line, style.LONGEST_TEXT)]
+
+
 def _rows(item: Item, lines: list[Line]) -> list[list[Line]]:
     """A name with a line break in it takes two rows. A weight's name and shape share one."""
     rows = [[Line(part, role)] for text, role in lines for part in text.split("\n")[:8]]
     if item.kind == "parameter" and len(rows) > 1 and rows[1][0].role == "note":
-        rows[:2] = [[rows[0][0], Line(" " + rows[1][0].text, "note")]]
+        rows[:2] = [[rows[0][0], Line("  " + rows[1][0].text, "note")]]
     return rows

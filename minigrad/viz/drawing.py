@@ -12,10 +12,10 @@ from minigrad.viz.columns import complete_columns
 from minigrad.viz.dot import Dot
 from minigrad.viz.folding import fold_loops, gather_carries
 from minigrad.viz.labels import add_titles
-from minigrad.viz.tokens import add_tokens
 from minigrad.viz.measuring import Measures
 from minigrad.viz.picture import read
 from minigrad.viz.replay import to_open
+from minigrad.viz.tokens import add_tokens
 from minigrad.viz.unrolling import Unrolled
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
@@ -107,7 +107,9 @@ def draw(
     items = complete_columns(gather_carries(items))
     measures = Measures(replay, [end for item in items for end in item.ends])
     if gradients is None:
-        leaves = (item.members[0] for item in items if item.kind == "parameter")
-        gradients = replay.freed or any(leaf.grad is not None for leaf in leaves)
+        members = (member for item in items for member in item.members)
+        gradients = replay.freed or any(getattr(m, "grad", None) is not None for m in members)
+    if title is None and not tensor.requires_grad:
+        title = "No graph was recorded: nothing needs a gradient, or no_grad() was on."
     page = player.Page(items, measures, title)
     return Drawing(Dot(items, measures, gradients, title).source, page)

@@ -1,11 +1,10 @@
 """`explain`: a small graph's chain rule, written out step by step with its numbers."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
-
-import numpy as np
 
 from minigrad import backend
 from minigrad.core.graph import GraphError, Node
@@ -13,7 +12,7 @@ from minigrad.core.tensors import Tensor
 from minigrad.viz.formulas import argument_names, formula_for, is_local
 from minigrad.viz.labels import distinct_names, index_text, leaves_of
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
-from minigrad.viz.notation import Latex, Plain
+from minigrad.viz.notation import Bracketed, Latex, Plain
 from minigrad.viz.replay import Replay, nodes_behind, to_open
 
 MOST_OPS = 200
@@ -55,6 +54,10 @@ def explain(
     return explanation
 
 
+def _where(formula: str) -> str:
+    return formula.partition(", where ")[2]
+
+
 def _refuse_if_long(tensor: Tensor) -> None:
     if (count := len(nodes_behind(tensor))) > MOST_OPS:
         raise ValueError(
@@ -83,7 +86,7 @@ class _Working:
         show, values = self.notation.numbers, self.measures.values
         gradients = self.measures.gradients
         given = [[self.names[leaf], show(values[leaf])] for leaf in self.leaves]
-        forward = [self._forward(node) for node in self.nodes]
+        forward = [line for node in self.nodes for line in self._forward(node)]
         results = [
             [self._d(leaf), show(gradients[leaf])] for leaf in self.leaves if leaf in gradients
         ]
@@ -106,12 +109,12 @@ class _Working:
         texts = defaultdict(list)
         for i, name in enumerate(argument_names(node)):
             texts[name].append(self._argument(node, i, numeric))
-        words = {name: ", ".join(each) for name, each in texts.items()}
+        words = {name: ", ".join(each) if each[1:] else each[0] for name, each in texts.items()}
         if node.op.name == "affine_cross_entropy" and only > 1:
             words |= {name: texts[name][only // 2 - 1] for name in "xW"}  # this term's pair
         elif len(texts.get("W", ())) > 1:
             words |= {name: f"[{words[name]}]" for name in "xW"}
-        words = {"y": self._vertex(node, numeric), "g": f"({self._d(node)})"} | words
+        words = {"y": self._vertex(node, numeric), "g": Bracketed(f"({self._d(node)})")} | words
         return self.notation.formula(formula, words)
 
     def _vertex(self, vertex: Any, numeric: bool) -> str:
@@ -119,7 +122,7 @@ class _Working:
 
     def _factor(self, numbers: Numbers) -> str:
         text = self.notation.numbers(numbers)
-        return f"({text})" if text.startswith("-") else text
+        return Bracketed(f"({text})") if text.startswith("-") else text
 
     def _argument(self, node: Node, i: int, numeric: bool) -> str:
         arg = node.args[i]
@@ -130,14 +133,18 @@ class _Working:
         is_index = argument_names(node)[i] == "index" and type(arg) is tuple
         return self.notation.words(index_text(arg) if is_index else str(arg))
 
-    def _forward(self, node: Node) -> list[str]:
+    def _defining(self, clause: str, node: Node) -> Iterator[list[str]]:
+        """The line for a formula's "where" clause, if it has one."""
+        if clause:
+            yield [self._filled(side, node) for side in clause.split(" = ", 1)]
+
+    def _forward(self, node: Node) -> Iterator[list[str]]:
         formula, _, where = formula_for(node).forward.partition(", where ")
+        yield from self._defining(where, node)
         line = [self.names[node], self._filled(formula, node)]
         if not where and all(not getattr(arg, "shape", ()) for arg in node.args):
             line.append(self._filled(formula, node, numeric=True))
-        line.append(self.notation.numbers(self.measures.values[node]))
-        line[-1] += self._filled(f", where {where}", node) if where else ""
-        return line
+        yield [*line, self.notation.numbers(self.measures.values[node])]
 
     def _backward(self) -> Iterator[list[str]]:
         """A line for each share. Where several reach one tensor, a line adds them up."""
@@ -146,6 +153,8 @@ class _Working:
         arrived: dict[Any, list[str]] = defaultdict(list)
         yield [self._d(self.root), show(gradients[self.root])]
         for node in reversed(self.nodes):
+            for clause in dict.fromkeys(map(_where, formula_for(node).backward.values())):
+                yield from self._defining(clause, node)
             for i, share in enumerate(self.measures.shares.get(node, [])):
                 if share is None:
                     continue
@@ -163,15 +172,13 @@ class _Working:
         rule = formula_for(node).backward.get(argument_names(node)[i])
         times, result = self.notation.formula(" · ", {}), self.notation.numbers(share)
         if rule is not None and not is_local(rule):
-            rule, _, where = rule.partition(", where ")
-            result += self._filled(f", where {where}", node, only=i) if where else ""
-            return [self._filled(rule, node, only=i), result]
+            return [self._filled(rule.partition(", where ")[0], node, only=i), result]
         local = self._d(node.parents[i], node) if rule is None else self._filled(rule, node)
         local = f"({local})" if rule and re.search(r"^−| [−+] ", rule) else local
         symbols = self._d(node) + times + local
         if rule is not None and share.shape != node.shape:  # it was broadcast
             return [self.notation.formula("Σ ", {}) + symbols, result]
-        if rule is None and np.prod(node.shape) > 1:  # a user's op, which may not be elementwise
+        if rule is None and math.prod(node.shape) > 1:  # a user's op, which may not be elementwise
             return [symbols, result]
         factors = [self.measures.gradients[node], local_derivatives(node)[i]]
         if any(factor is None or factor.values is None for factor in factors):

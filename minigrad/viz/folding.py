@@ -36,13 +36,20 @@ def fold_loops(items: list[Item], fold: bool | None, tokens: Sequence[str] | Non
         if loop.count > 1 and (fold or (fold is None and not _fits_columns(steps))):
             into |= _fold(steps, loop.tokens)
     items = merge(items, into)
+    counts = {loop.count for loop in unrolled}
     for _ in range(3):  # loops within loops
         into = {}
         for steps in _repeats([item for item in items if item.kind == "op" and not item.place]):
+            counts.add(len(steps))
             into |= _arrange(steps, fold, tokens if tokens and len(tokens) == len(steps) else [])
         if not into:
             break
         items = merge(items, into)
+    if tokens and len(tokens) not in counts:
+        found = f" Its loops have {', '.join(map(str, sorted(counts)))}" * bool(counts)
+        raise ValueError(
+            f"draw: {len(tokens)} tokens were given, but there is no loop of {len(tokens)} steps.{found}"
+        )
     return items
 
 
@@ -74,7 +81,7 @@ def _skip_middle(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
     kept, skipped = [*steps[:3], [], steps[-1]], [item for step in steps[3:-1] for item in step]
     _place(kept, [*tokens[:3], "", tokens[-1]] if tokens else [])
     read = {link.source for step in kept for item in step for link in item.links}
-    carry = next((item for item in steps[1] if any(item in _sources(i) for i in steps[2])))
+    carry = next(item for item in steps[1] if any(item in _sources(i) for i in steps[2]))
     assert carry.place is not None
     title = f"… {len(steps) - 4:,} more steps …"
     gap = Item("gap", [], place=carry.place._replace(step=3), title=title)
@@ -122,7 +129,7 @@ def _repeats(ops: list[Item]) -> Iterator[Steps]:
     taken = np.zeros(len(ops), bool)
     for _, period, start, count in sorted(found):
         # Where it meets a stretch that is already taken, it gives up whole steps.
-        free = ~taken[start : start + period * count].reshape(count, period).any(axis=1)
+        free = taken[start : start + period * count].reshape(count, period).sum(axis=1) == 0
         first = int(free.argmax())
         count = int(np.append(free[first:], False).argmin())
         if count > 1:

@@ -5,6 +5,7 @@ that arrives at y. An elementwise op lists the local derivative ∂y/∂input, b
 Any other lists the product itself, so its entry has g in it.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -21,20 +22,15 @@ def _op(forward: str, **backward: str) -> Formula:
     return Formula(forward, backward)
 
 
-def _cell(forward: str, inputs: str, d: str) -> Formula:
-    """d is the gradient before the nonlinearities, for each gate. Products sum over the gates."""
-    where = f", where d = {d}"
-    rules = {"x": "d @ Wᵀ", "h": "d @ Uᵀ", "W": "xᵀ @ d", "U": "hᵀ @ d", "b": "Σ d"}
-    rules |= {"h": inputs} if inputs else {}
-    return Formula(forward, {name: rule + where for name, rule in rules.items()})
+def _cell(forward: str, d: str, **special: str) -> Formula:
+    """One step. d is the gradient before the nonlinearity; in a gated cell, one for each gate."""
+    rules = {"x": "d @ Wᵀ", "h": "d @ Uᵀ", "W": "xᵀ @ d", "U": "hᵀ @ d", "b": "Σ d"} | special
+    return Formula(forward, {name: f"{rule}, where d = {d}" for name, rule in rules.items()})
 
 
 _ERRORS = ", where e = g · (softmax(logits) − onehot(targets)) / n"
-_LSTM = _cell(
-    "o · tanh(f · c + i · tanh(x @ W + h @ U + b)), where i, f, o = σ(x @ W + h @ U + b)",
-    "",
-    "g · ∂y/∂(gate input)",
-)
+_GATED = "g · ∂y/∂(each gate's input)"
+_GATE = "σ(x @ W_k + h @ U_k + b_k) for each gate k"
 
 FORMULAS = {
     "add": _op("a + b", a="1", b="1"),
@@ -52,12 +48,21 @@ FORMULAS = {
     "maximum": _op("max(a, b)", a="[a > b] + [a = b] / 2", b="[b > a] + [a = b] / 2"),
     "minimum": _op("min(a, b)", a="[a < b] + [a = b] / 2", b="[b < a] + [a = b] / 2"),
     "where": _op("where(condition, a, b)", a="[condition]", b="1 − [condition]"),
-    "clip": _op("clip(x, min, max)", x="[y = x]", min="[x < min]", max="[x > max]"),
+    "clip": _op(
+        "clip(x, min, max)",
+        x="[y = x]",
+        min="[x < y] · (1 − [y = max])",
+        max="[y = max] · (1 − [y = x])",
+    ),
     "tanh": _op("tanh(x)", x="1 − y²"),
     "sigmoid": _op("σ(x)", x="y · (1 − y)"),
     "relu": _op("max(x, 0)", x="[x > 0]"),
     "prelu": _op("max(x, 0) + slope · min(x, 0)", x="[x > 0] + slope · [x ≤ 0]", slope="min(x, 0)"),
     "elu": _op("where(x > 0, x, alpha · (exp(x) − 1))", x="where(x > 0, 1, y + alpha)"),
+    "gelu": _op(
+        "x · (1 + t) / 2, where t = tanh(0.7978846 · (x + 0.044715 · x^(3)))",
+        x="(1 + t) / 2 + x · (1 − t²) · 0.3989423 · (1 + 0.134145 · x²)",
+    ),
     "step": _op("[x > 0]", x="0"),
     "dropout": _op("x · mask", x="mask"),
     "identity": _op("x", x="1"),
@@ -65,7 +70,7 @@ FORMULAS = {
     "to_device": _op("to(x, device)", x="1"),
     "broadcast_to": _op("broadcast(x, shape)", x="1"),
     "matmul": _op("a @ b", a="g @ bᵀ", b="aᵀ @ g"),
-    "affine": _op("x @ W + b", x="g @ Wᵀ", W="xᵀ @ g", b="g"),
+    "affine": _op("x @ W + b", x="g @ Wᵀ", W="xᵀ @ g", b="1"),
     "embedding": _op("table[ids]", table="scatter(g, ids)"),
     "softmax": _op("softmax(x)", x="y · (g − Σ(g · y))"),
     "log_softmax": _op("x − log(Σ exp(x))", x="g − exp(y) · Σ g"),
@@ -75,9 +80,9 @@ FORMULAS = {
     "min": _op("min(x)", x="g · [x = y] / Σ[x = y]"),
     "logsumexp": _op("log(Σ exp(x))", x="g · exp(x − y)"),
     "cumsum": _op("cumsum(x)", x="flip(cumsum(flip(g)))"),
-    "cummax": _op("cummax(x)", x="scatter(g, where each maximum was)"),
-    "getitem": _op("x[index]", x="scatter(g, index)"),
-    "scatter": _op("scatter(values, index)", values="g[index]"),
+    "cummax": _op("cummax(x)", x="scatter(g, argmax so far)"),
+    "getitem": _op("x[index]", x="scatter(g, [index])"),
+    "scatter": _op("scatter(values, [index])", values="g[index]"),
     "reshape": _op("reshape(x, shape)", x="reshape(g, like x)"),
     "transpose": _op("transpose(x)", x="untranspose(g)"),
     "concatenate": _op("concatenate(arrays)", arrays="its part of g"),
@@ -88,7 +93,7 @@ FORMULAS = {
     "fold": _op("fold(windows)", windows="unfold(g)"),
     "conv1d": _op("unfold(x) @ W + b", x="fold(g @ Wᵀ)", W="unfold(x)ᵀ @ g", b="Σ g"),
     "max_pool1d": _op("max(unfold(x))", x="fold(g · [unfold(x) = y] / ties)"),
-    "avg_pool1d": _op("mean(unfold(x))", x="fold(g / n)"),
+    "avg_pool1d": _op("mean(unfold(x))", x="fold(g / count)"),
     "layer_norm": _op(
         "gain · u + bias, where u = (x − mean(x)) / s, s = sqrt(var(x) + eps)",
         x="(d − mean(d) − u · mean(d · u)) / s, where d = g · gain",
@@ -105,13 +110,26 @@ FORMULAS = {
         W="xᵀ @ e" + _ERRORS,
         b="Σ e" + _ERRORS,
     ),
-    "rnn": _cell("tanh(x @ W + h @ U + b)", "", "g · (1 − y²)"),
+    "rnn": _cell("tanh(x @ W + h @ U + b)", "g · (1 − y²)"),
     "gru": _cell(
-        "z · h + (1 − z) · tanh(x @ W + r · (h @ U) + b), where z, r = σ(x @ W + h @ U + b)",
-        "g · z + d @ Uᵀ",
-        "g · ∂y/∂(gate input)",
+        f"z · h + (1 − z) · tanh(x @ W_h + b_h + r · (h @ U_h)), where z, r = {_GATE}",
+        _GATED,
+        h="g · z + d @ Uᵀ",
+        U="hᵀ @ d (times r, for U_h)",
     ),
-    "lstm": Formula(_LSTM.forward, {**_LSTM.backward, "c": "f · g · ∂y/∂(new cell)"}),
+    "lstm": _cell(
+        "(o · tanh(c_new), c_new), where c_new = f · c + i · tanh(x @ W_c + h @ U_c + b_c), "
+        f"and i, f, o = {_GATE}",
+        _GATED,
+        c="f · g · ∂y/∂c_new",
+    ),
+}
+
+# Products with a vector, by the numbers of axes of the two factors.
+_WITH_VECTORS = {
+    (1, 1): ("g · {1}", "g · {0}"),
+    (1, 2): ("{1} @ g", "outer({0}, g)"),
+    (2, 1): ("outer(g, {1})", "{0}ᵀ @ g"),
 }
 
 
@@ -131,20 +149,33 @@ def argument_names(node: Node) -> list[str]:
 def formula_for(node: Node) -> Formula:
     """The table's entry, fitted to this call. A user's op is shown as a call of its name."""
     op, names = node.op, argument_names(node)
-    if not is_built_in(op):
-        return Formula(f"{op.name}({', '.join(dict.fromkeys(names))})", {})
+    shapes = [getattr(arg, "shape", ()) for arg in node.args]
+    whole_sequence = op.name in ("rnn", "gru", "lstm") and len(shapes[0]) == 3
+    if not is_built_in(op) or op.name not in FORMULAS or whole_sequence:
+        given = (name for name, arg in zip(names, node.args, strict=True) if arg is not None)
+        return Formula(f"{op.name}({', '.join(dict.fromkeys(given))})", {})
     forward, backward = FORMULAS[op.name]
-    for name, arg in zip(names, node.args, strict=True):
-        if arg is None:
-            forward = re.sub(rf" \+ {name}\b|\b{name} · ", "", forward)
-            backward = {k: re.sub(rf" · {name}\b", "", rule) for k, rule in backward.items()}
-    if (
-        op.name.endswith("cross_entropy")
-        and (node.kwargs.get("reduction") or node.args[2]) != "mean"
-    ):
-        forward = forward.replace(" / n", "").replace("Σ " if node.shape else " / n", "")
-        backward = {name: rule.replace(" / n", "") for name, rule in backward.items()}
-    return Formula(forward, backward)
+    if op.name in ("matmul", "affine"):
+        rules = _WITH_VECTORS.get((len(shapes[0]), len(shapes[1])), ())
+        backward = {**backward, **{names[i]: rule.format(*names) for i, rule in enumerate(rules)}}
+
+    def fitted(text: str) -> str:
+        for name, arg in zip(names, node.args, strict=True):
+            if arg is None:  # a bias or a gain that was left out
+                text = re.sub(rf" [+·] {name}(_\w)?\b|\b{name} · ", "", text)
+        if op.name.endswith("cross_entropy"):
+            mean = (node.kwargs.get("reduction") or node.args[2]) == "mean"
+            text = text.replace("−Σ ", "−") if node.shape else text
+            return text.replace(" / n", f" / {math.prod(shapes[names.index('targets')])}" * mean)
+        if op.name == "mean":
+            return text.replace(
+                " / n", f" / {math.prod(shapes[0]) // max(math.prod(node.shape), 1)}"
+            )
+        return text
+
+    if "axis" in names and (axis := node.args[names.index("axis")]) is not None:
+        forward += f" along dimension {axis}" * (len(shapes[0]) > 1)
+    return Formula(fitted(forward), {name: fitted(rule) for name, rule in backward.items()})
 
 
 def is_local(rule: str) -> bool:

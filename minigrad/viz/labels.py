@@ -60,6 +60,7 @@ def add_titles(items: list[Item]) -> None:
     numbered = nodes and plain and whole and len(nodes) <= MOST_NUMBERED
     names = distinct_names(nodes, nodes[-1]) if numbered else {}
     for item in items:
+        item.names = {end: name for end in item.ends if (name := names.get(end, end.name))}
         if item.kind == "gap" and not item.title:
             item.title = f"… {sum(type(each) is Node for each in item.members):,} more ops …"
         elif item.members and not item.title:
@@ -69,8 +70,7 @@ def add_titles(items: list[Item]) -> None:
 def _title(item: Item, names: Names) -> str:
     """As in "h = tanh(a)". What differs between the steps of a folded loop is shown as a range."""
     ends = item.ends
-    given = (names.get(end, end.name) for end in ends)
-    name = " … ".join(dict.fromkeys(each for each in given if each is not None))
+    name = " … ".join(dict.fromkeys(item.names.values()))
     if item.is_leaf:
         return name or ("leaf" if item.kind == "parameter" else "input")
     texts = {_op_text(end, _operands(end, ends, names), bool(name)): None for end in ends}
@@ -168,12 +168,12 @@ def lines_of(item: Item, measures: Measures, gradients: bool) -> list[Line]:
         return lines
     if last.shape:
         lines.append(Line(shape_text(last.shape), "note"))
-    room = 16 if item.place else 30  # characters
+    room = 2 if item.place else 4  # numbers in a row
     values = _first_to_last([measures.values.get(end) for end in item.ends], room)
     lines += [Line(text, "value") for text in values]
     found = [measures.gradients[end] for end in item.ends if end in measures.gradients]
     if gradients and found:
-        texts = _first_to_last(found, room - 4)
+        texts = _first_to_last(found, min(room, 3))
         norms = " … ".join(dict.fromkeys(number(gradient.norm, 2) for gradient in found))
         lines.append(Line(f"grad {texts[0]}" if len(texts) == 1 else f"|grad| {norms}", "gradient"))
     return lines
@@ -202,5 +202,4 @@ def _first_to_last(ends: Sequence[Numbers | None], room: int) -> list[str]:
     if all(array.size == 1 for array in arrays):
         return [" … ".join(dict.fromkeys(number(array.item()) for array in arrays))]
     rows = arrays[0].reshape(math.prod(arrays[0].shape[:-1]), -1) if arrays[0].ndim else arrays[0]
-    lines = [nested(row, 3) for row in rows]
-    return lines if len(ends) == 1 and max(rows.shape) <= 4 and max(map(len, lines)) <= room else []
+    return [nested(row, 3) for row in rows] if len(ends) == 1 and max(rows.shape) <= room else []

@@ -1,4 +1,4 @@
-"""The numbers in a drawing or an explanation: the engine's own, from a backward pass on the copy."""
+"""The numbers that are shown: the engine's own, from a backward pass on the copy."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -25,10 +25,11 @@ class Numbers(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> "Numbers":
         host = backend.to_host(array)
-        largest = float(np.abs(host.astype(float)).max(initial=0))
+        sizes = np.abs(host, dtype=float)
+        largest = float(sizes.max(initial=0))
         # Scaled first, or the square of a vanishing gradient would vanish altogether.
         scaled = 0 < largest < np.inf
-        norm = largest * float(np.linalg.norm(host.astype(float) / largest)) if scaled else largest
+        norm = largest * float(np.linalg.norm(sizes / largest)) if scaled else largest
         return cls(host.shape, norm, host.copy() if host.size <= KEPT else None)
 
     def __str__(self) -> str:
@@ -63,7 +64,7 @@ class Measures:
         self.values: dict[Any, Numbers] = {}
         self.gradients: dict[Any, Numbers] = {}
         self.shares: dict[Node, list[Numbers | None]] = {}
-        self.missing = ""
+        self.known, self.missing = replay.known, ""
         root = replay.root.node or replay.root
         leaves = [vertex for vertex in vertices if type(vertex) is not Node]
         if replay.known:
@@ -101,7 +102,7 @@ class Measures:
 
 
 def local_derivatives(node: Node) -> list[Numbers | None]:
-    """The shares of a gradient of ones: for a single number or an elementwise op, d out / d input."""
+    """The shares of a gradient of ones: for a scalar or an elementwise op, d out / d input."""
     with privately():
         return _each(node.op.gradients(node, backend.xp(node.out).ones(node.shape, node.dtype)))
 

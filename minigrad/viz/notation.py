@@ -9,6 +9,10 @@ from minigrad.viz.measuring import Numbers, number, shape_text
 TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<power>[^()]*)\)|.")
 
 
+class Bracketed(str):
+    """An expression in brackets, which it doesn't need where it stands alone."""
+
+
 class Plain:
     def name(self, name: str) -> str:
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
@@ -31,7 +35,9 @@ class Plain:
             if token["call"]:
                 return self.function(token["word"]) + "("
             if token["word"] in values:
-                return values[token["word"]]
+                value, (start, stop) = values[token["word"]], token.span()
+                alone = formula[start - 1 : start] in "(" and formula[stop : stop + 1] in ",)"
+                return value[1:-1] if alone and isinstance(value, Bracketed) else value
             return self.symbol(token[0])
 
         return TOKEN.sub(write, formula)
@@ -97,7 +103,7 @@ class Latex(Plain):
 
     def symbol(self, symbol: str) -> str:
         if len(symbol) > 1:
-            return self.words(f" {symbol} ")
+            return self.name(symbol) if "_" in symbol else self.words(f" {symbol} ")
         return SYMBOLS[symbol] + " " if symbol in SYMBOLS else symbol
 
     def section(self, heading: str, lines: list[list[str]]) -> str:

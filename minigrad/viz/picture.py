@@ -46,6 +46,7 @@ class Item:
     boxes: tuple[Box, ...] = ()  # outermost first
     place: Place | None = None
     title: str = ""
+    names: dict[Any, str] = field(default_factory=dict)  # of those of its ends that have one
     notes: list[str] = field(default_factory=list)
 
     @property

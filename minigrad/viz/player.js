@@ -15,7 +15,7 @@ let timer = null;
 function go(to) {
   position = Math.max(0, Math.min(steps.length - 1, to));
   const step = steps[position];
-  document.body.className = step.phase;
+  document.body.dataset.phase = step.phase;
   byId("position").value = position;
   byId("first").disabled = byId("previous").disabled = position === 0;
   byId("last").disabled = byId("next").disabled = position === steps.length - 1;
@@ -33,18 +33,18 @@ function describe(step) {
     end: "Done",
   }[step.phase];
   byId("name").textContent = step.title;
-  byId("formula").textContent = step.formula ?? "";
+  byId("formula").textContent = step.formula === step.title ? "" : step.formula ?? "";
   byId("note").textContent = step.note;
-  fill(byId("rows"), step.rows);
-  fill(byId("values"), step.values ?? []);
+  for (const table of ["values", "derivatives"]) fill(byId(table), step[table] ?? []);
 }
 
 function fill(table, rows) {
   table.replaceChildren();
   for (const row of rows) {
-    const line = table.insertRow();
+    const line = table.appendChild(document.createElement("p"));
     for (const part of ["symbol", "text", "role"]) {
-      Object.assign(line.insertCell(), { className: part, textContent: row[part] });
+      const cell = line.appendChild(document.createElement("span"));
+      Object.assign(cell, { className: part, textContent: row[part] });
     }
   }
 }
@@ -172,4 +172,5 @@ for (const [name, colour] of [["value", "#12467f"], ["gradient", "#7a1f00"]]) {
   for (const text of svg.querySelectorAll(`text[fill="${colour}"]`)) text.classList.add(name);
 }
 for (const tooltip of svg.querySelectorAll("title")) tooltip.remove();
+document.body.classList.toggle("tall", whole.width < 2.4 * whole.height);
 go(0);

@@ -13,9 +13,13 @@ from minigrad.viz.dot import Dot
 from minigrad.viz.formulas import argument_names, formula_for, is_local
 from minigrad.viz.labels import index_text
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
+from minigrad.viz.notation import Plain
 from minigrad.viz.picture import Item
 
-MOST_ROWS = 12  # of one op's inputs
+MOST_INPUTS = 12  # of one op
+
+Row = dict[str, str]  # a symbol, its value as text, and its role
+Step = dict[str, Any]
 
 
 class Page:
@@ -25,25 +29,27 @@ class Page:
         dot = Dot(items, measures, gradients=True, heading=None)
         self.source, self.ids, self.measures = dot.source, dot.ids, measures
         self.heading = heading or "Forward and backward"
-        self.titles = {member: item.title for item in items for member in item.ends}
-        ops = [item for item in items if not item.is_leaf]
+        self.names = {end: name for item in items for end, name in item.names.items()}
+        self.loss = self.names.get(items[-1].members[-1], "L")
+        leaves = [(item.title, item.members[-1]) for item in items if item.is_leaf and item.members]
         start = {
             "phase": "start",
             "title": "The inputs and parameters",
-            "note": measures.missing,
-            "rows": [self._leaf_row(item, measures.values, "value") for item in _leaves(items)],
+            "note": measures.missing or "Step with the arrow keys. Drag to pan, scroll to zoom.",
+            "values": [_row(name, measures.values.get(leaf)) for name, leaf in leaves],
         }
         end = {
             "phase": "end",
             "title": "The gradients",
             "note": "Each is the sum of the shares that reached it.",
-            "rows": [
-                self._leaf_row(item, measures.gradients, "gradient")
-                for item in _leaves(items)
-                if item.members[-1].requires_grad
+            "derivatives": [
+                _row(f"∂{self.loss}/∂{name}", measures.gradients.get(leaf))
+                for name, leaf in leaves
+                if leaf.requires_grad
             ],
         }
-        self.steps = [start, *map(self._forward, ops), *map(self._backward, ops[::-1]), end]
+        pairs = [self._both_passes(item) for item in items if not item.is_leaf]
+        self.steps = [start, *(f for f, _ in pairs), *(b for _, b in reversed(pairs)), end]
 
     def html(self, svg: str) -> str:
         def asset(name: str) -> str:
@@ -57,83 +63,106 @@ class Page:
             steps=json.dumps(self.steps).replace("<", "\\u003c"),  # no name can end the script
         )
 
-    def _leaf_row(self, item: Item, known: dict[Any, Numbers], role: str) -> dict[str, Any]:
-        return _row(item.title, role, known.get(item.members[-1]))
-
-    def _step(self, item: Item, phase: str) -> dict[str, Any]:
-        count, node = len(item.members), item.members[-1]
-        notes = {
-            "op": f"This op runs {count:,} times. The numbers are those of its last step.",
-            "module": "A closed module: a greater depth shows the ops inside it.",
-            "gap": "Too many ops to draw: a higher limit shows them.",
+    def _both_passes(self, item: Item) -> tuple[Step, Step]:
+        """The item's forward step, and its backward step, which adds the gradients."""
+        node = item.members[-1]
+        inputs = _inputs(node) if item.kind == "op" else {}
+        symbols = {i: self._symbol(node, i, name) for i, name in inputs.items()}
+        y = self.names.get(node) or next(y for y in ("y", "out", "y'") if y not in symbols.values())
+        # Where a formula's letter stands for several arguments, it lists them.
+        words = {"y": y, "g": "grad"} | {
+            name: ", ".join(symbols[i] for i in inputs if inputs[i] == name)
+            for name in inputs.values()
         }
-        return {
-            "phase": phase,
+        words |= {name: f"[{words[name]}]" for name in "xW" if [*inputs.values()].count(name) > 1}
+        formula = formula_for(node)
+        step = {
             "node": self.ids[item],
             "inputs": [self.ids[link.source] for link in item.links],
             "title": item.title,
-            "formula": f"y = {formula_for(node).forward}" if item.kind == "op" else "",
-            "note": notes[item.kind] if count > 1 else "",
+            "formula": Plain().formula(f"y = {formula.forward}", words) * (item.kind == "op"),
+            "note": _note(item),
+            "values": [self._value(node, i, symbol) for i, symbol in symbols.items()]
+            + [_row(y, self.measures.values.get(node), "the result")],
         }
+        local: list[Row] = []
+        shares: list[Row] = []
+        clauses: dict[str, None] = {}
+        for i, name in inputs.items():
+            if node.parents[i] is not None and node.parents[i].requires_grad:
+                rule, _, where = formula.backward.get(name, "").partition(", where ")
+                clauses[Plain().formula(where, words)] = None
+                text = Plain().formula(
+                    rule, words | {name: symbols[i]} | _partner(node, i, symbols)
+                )
+                if is_local(rule + where):
+                    local.append(self._local(node, i, f"∂{y}/∂{symbols[i]}", text))
+                    summed = rule and node.parents[i].shape != node.shape
+                    text = "Σ " * bool(summed) + f"grad · ∂{y}/∂{symbols[i]}"
+                share = self.measures.shares[node][i] if node in self.measures.shares else None
+                shares.append(_row(f"∂{self.loss}/∂{symbols[i]} += {text}", share))
+        local += [_row(clause, None) for clause in clauses if clause]
+        arrived = _row(
+            f"grad = ∂{self.loss}/∂{y}", self.measures.gradients.get(node), "arrives here"
+        )
+        to_come = [_row(share["symbol"], None, "on the way back") for share in shares]
+        return (
+            step | {"phase": "forward", "derivatives": local + to_come},
+            step | {"phase": "backward", "derivatives": [arrived, *local, *shares]},
+        )
 
-    def _inputs(self, item: Item) -> list[tuple[int, str]]:
-        """The positions of the op's arguments that its formula names, with those names."""
-        node = item.members[-1]
-        if item.kind != "op":
-            return []
-        named = enumerate(argument_names(node))
-        shown = [(i, name) for i, name in named if _is_operand(node, i, name)]
-        return shown[:MOST_ROWS]
+    def _symbol(self, node: Node, i: int, formal: str) -> str:
+        """The input's own name, if it has one. Otherwise the formula's letter for it."""
+        parent = node.parents[i]
+        if name := self.names.get(parent) or getattr(parent, "name", None):
+            return name
+        taken = {self.names.get(each) for each in [node, *node.parents]}
+        several = argument_names(node).count(formal) > 1
+        return f"{formal}[{i}]" if several else formal + "'" * (formal in taken)
 
-    def _forward(self, item: Item) -> dict[str, Any]:
-        node, rows = item.members[-1], []
-        known = node in self.measures.shares or not self.measures.missing
-        for i, name in self._inputs(item):
-            arg = node.args[i]
-            if name == "index" and type(arg) is tuple:
-                rows.append({"symbol": name, "role": "", "text": index_text(arg)})
-            else:
-                value = Numbers.of(arg) if known else None
-                rows.append(_row(name, self.titles.get(node.parents[i], ""), value))
-        rows.append(_row("y", "the result", self.measures.values.get(node)))
-        return self._step(item, "forward") | {"rows": rows}
+    def _value(self, node: Node, i: int, symbol: str) -> Row:
+        if type(node.args[i]) is tuple:
+            return {"symbol": symbol, "text": index_text(node.args[i]), "role": ""}
+        if not self.measures.known:
+            return _row(symbol, None)
+        return _row(symbol, self.measures.values.get(node.parents[i]) or Numbers.of(node.args[i]))
 
-    def _backward(self, item: Item) -> dict[str, Any]:
-        node = item.members[-1]
-        rows = [_row("g = ∂L/∂y", "the gradient that arrives", self.measures.gradients.get(node))]
-        shares = self.measures.shares.get(node)
-        for i, name in self._inputs(item):
-            parent = node.parents[i]
-            if parent is None or not parent.requires_grad:
-                continue
-            rule = formula_for(node).backward.get(name)
-            local, share = f"∂y/∂{name}", shares[i] if shares else None
-            whole = share is not None and share.shape == node.shape
-            if rule is None or is_local(rule):
-                readable = shares and (whole if rule else math.prod(node.shape) == 1)
-                derivative = local_derivatives(node)[i] if readable else None
-                symbol = f"{local} = {rule}" if rule else local
-                rows.append(_row(symbol, "the local derivative", derivative))
-                rule = f"g · {local}" if whole or rule is None else f"Σ g · {local}"
-            role = f"the share for {self.titles.get(parent, name)}"
-            rows.append(_row(f"∂L/∂{name} += {rule}", role, share))
-        values = self._forward(item)["rows"]
-        return self._step(item, "backward") | {"rows": rows, "values": values}
-
-
-def _leaves(items: list[Item]) -> list[Item]:
-    return [item for item in items if item.is_leaf and item.members]
-
-
-def _is_operand(node: Node, i: int, name: str) -> bool:
-    arg = node.args[i]
-    if node.parents[i] is not None or backend.is_array(arg):
-        return True
-    return (type(arg) in (int, float) and name != "axis") or (
-        name == "index" and type(arg) is tuple
-    )
+    def _local(self, node: Node, i: int, symbol: str, rule: str) -> Row:
+        """With no rule to say that an op is elementwise, only a single result has one to show."""
+        readable = node.parents[i].shape == node.shape if rule else math.prod(node.shape) == 1
+        value = local_derivatives(node)[i] if readable and node in self.measures.shares else None
+        return _row(f"{symbol} = {rule}" if rule else symbol, value, "the local derivative")
 
 
-def _row(symbol: str, role: str, numbers: Numbers | None) -> dict[str, Any]:
+def _inputs(node: Node) -> dict[int, str]:
+    """The arguments that are values, not options: their positions, and the formula's letters."""
+
+    def is_value(i: int, name: str) -> bool:
+        arg = node.args[i]
+        if node.parents[i] is not None or backend.is_array(arg):
+            return True
+        return (
+            type(arg) is tuple if name == "index" else type(arg) in (int, float) and name != "axis"
+        )
+
+    inputs = [(i, name) for i, name in enumerate(argument_names(node)) if is_value(i, name)]
+    return dict(inputs[:MOST_INPUTS])
+
+
+def _partner(node: Node, i: int, symbols: dict[int, str]) -> dict[str, str]:
+    """In a fused loss of several terms x @ W, the other half of this argument's term."""
+    if node.op.name != "affine_cross_entropy" or i ^ 1 not in symbols or i < 2:
+        return {}
+    return {argument_names(node)[i ^ 1]: symbols[i ^ 1]}
+
+
+def _note(item: Item) -> str:
+    if item.kind == "op":
+        count = len(item.members)
+        return f"It runs {count:,} times. These are the numbers of its last step." * (count > 1)
+    return "Several ops are drawn as one here: a greater depth or limit shows them."
+
+
+def _row(symbol: str, numbers: Numbers | None, role: str = "") -> Row:
     text = "" if numbers is None else str(numbers).replace("], [", "],\n [")
-    return {"symbol": symbol, "role": role, "text": text}
+    return {"symbol": symbol, "text": text, "role": role}

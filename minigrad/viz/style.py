@@ -58,9 +58,8 @@ def span(line: Line) -> str:
     return f'<font point-size="{size}" color="{colour}">{text}</font>'
 
 
-def table(rows: list[list[str]]) -> str:
-    cells = ("".join(f"<td>{cell}</td>" for cell in row) for row in rows)
-    body = "".join(f"<tr>{row}</tr>" for row in cells)
+def table(rows: list[str]) -> str:
+    body = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
     return f'<table border="0" cellspacing="0" cellpadding="1">{body}</table>'
 
 

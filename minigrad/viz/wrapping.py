@@ -32,7 +32,7 @@ def break_lines(items: list[Item], sizes: dict[Item, tuple[float, float]]) -> di
         after = [item for item in items if ranks[item] >= rank and not item.is_leaf]
         arrows = {link.source for item in after for link in item.links}.intersection(before)
         boxes = {b for item in before for b in item.boxes} & {b for i in after for b in i.boxes}
-        cuts = sum(1000 if box.module is None else 1 for box in boxes) + len(arrows)
+        cuts = sum(1000 if box.module is None else 1 for box in boxes) + 2 * len(arrows)
         return cuts + abs(starts[rank] - wanted) / 120
 
     breaks = set()

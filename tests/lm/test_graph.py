@@ -1,0 +1,89 @@
+"""The default picture of each model, and `lm graph`."""
+
+import pytest
+
+import lm
+import minigrad as mg
+from lm.cli import main
+from lm.models import MODELS, NeuralModel
+from lm.text import Vocabulary
+from tests.minigrad.pictures import overlaps, shape_titled, shapes, size, texts, titles
+
+NEURAL = [name for name, family in MODELS.items() if issubclass(family, NeuralModel)]
+
+
+def untrained(name, **options):
+    family = MODELS[name]
+    return family(Vocabulary(["I", "love", "food"]), "line", family.Options(**options))
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("name", NEURAL)
+def test_each_model_fits_a_slide_and_names_its_parameters(name, after):
+    model = untrained(name)
+    loss = model.loss("I love food")
+    if after:
+        loss.backward()
+    drawing = mg.draw(loss)
+    words = {word for shape in shapes(drawing) for line in shape.lines for word in line.split(", ")}
+    assert {parameter.name for parameter in model.parameters()} <= words
+    assert f"{loss.item():.4g}" in words and "food" in drawing.source
+    assert not overlaps(drawing) and len(shapes(drawing)) <= 45
+    width, height = size(drawing)
+    assert width < 1800 and height < 750
+    assert not {"reshape", "transpose", "stack"} & set(titles(drawing))
+
+
+@pytest.mark.parametrize("name", ["rnn", "gru", "lstm"])
+def test_a_recurrent_model_has_a_column_for_each_token(name):
+    model = untrained(name, layers=2, tie=True)
+    drawing = mg.draw(model.loss("I love food"))
+    losses = -model.log_probs(lm.text.Text.from_string("I love food", model.vocabulary, "line"))
+    columns = [shape_titled(drawing, token) for token in ["<s>", "I", "love", "food"]]
+    assert sorted(columns, key=lambda shape: shape.left) == columns
+    for column, target, loss in zip(columns, ["I", "love", "food", "</s>"], losses, strict=True):
+        (top,) = (shape for shape in shapes(drawing) if f"target: {target}" in shape.lines)
+        assert top.left < column.left and column.right < top.right
+        assert float(top.lines[-1]) == pytest.approx(loss, rel=1e-3)
+    assert titles(drawing).count("M") == 1  # although the output shares it
+
+
+def test_the_command_draws_a_new_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["graph", "gru", "hi!", "--tokens", "char", "--hidden", "7", "--gradients"]) == 0
+    assert capsys.readouterr().out == "gru.svg\n"
+    shown = texts((tmp_path / "gru.svg").read_bytes())
+    assert {"h", "i", "!", "(1, 7)", "grad 1"} <= set(shown)
+    assert main(["graph", "gru", "--open", "gru", "-o", "gru.dot"]) == 0
+    assert "W_z" in (tmp_path / "gru.dot").read_text(encoding="utf-8")
+
+
+def test_the_command_draws_a_saved_model_and_names_unseen_tokens(tmp_path, capsys):
+    model, file, page = untrained("bengio"), tmp_path / "m.safetensors", tmp_path / "m.html"
+    model.save(file)
+    assert main(["graph", str(file), "I love cats", "-o", str(page)]) == 0
+    assert "cats" in capsys.readouterr().err
+    assert f"{model.loss('I love cats').item():.4g}" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ngram"], "no computation graph"),
+        (["grru"], "Did you mean gru"),
+        (["missing.safetensors"], "no such file"),
+        (["gru", " "], "no tokens"),
+        (["gru", "a " * 3000], "at most 2,000 tokens"),
+        (["gru", "-o", "graph.jpg"], ".svg, .png"),
+        (["gru", "-o", "taken.svg"], "--force"),
+        (["gru", "--open", "lstm"], "no fused op 'lstm'"),
+        (["gru", "--depth", "-1"], "--depth must be at least 0"),
+        (["gru", "--order", "3"], "no option --order"),
+    ],
+)
+def test_mistakes_get_a_message_and_no_file(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken.svg").write_text("mine")
+    assert main(["graph", *words]) != 0
+    assert message in capsys.readouterr().err
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("taken.svg", "mine")]
