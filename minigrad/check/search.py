@@ -167,8 +167,9 @@ class Search:
         """Two of them: one moves all elements alike, and one moves each by its own size."""
         places = np.flatnonzero(np.isfinite(self.x))
         sizes = np.abs(self.x[places])
-        typical = norm(sizes) / len(sizes) ** 0.5 if sizes.any() else 1.0
-        for scale in (np.maximum(sizes, typical), sizes)[: bool(len(places)) + bool(sizes.any())]:
+        typical = norm(sizes) / max(len(sizes), 1) ** 0.5
+        scales = [np.maximum(sizes, typical), sizes] if sizes.any() else [sizes + 1]
+        for scale in scales if len(places) else []:
             v = signed(self.rng, len(places)) * scale
             terms = self.gradient[places] * v
             claimed, size = float(terms.sum()), norm(terms) / len(v) ** 0.5
@@ -178,7 +179,8 @@ class Search:
                 if fault := self.elements(np.array([place])):
                     return fault
                 slack = PRECISE * norm(terms) + self.floor * norm(v)
-                if abs(claimed - slope.value) > slack:  # wrong, though no one element shows it
+                if scale is scales[-1] and abs(claimed - slope.value) > slack:
+                    # Every element is too small to show it, but together they do.
                     self._count(verdict, claimed, slope, None)
                     return Fault(self.problem, self.i, -1, self.u, claimed, slope)
             elif verdict is not Verdict.NOT_FINITE:

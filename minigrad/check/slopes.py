@@ -92,35 +92,46 @@ class Line:
         return self._judge_by_fits(claimed, u, size)
 
     def _judge_by_fits(self, claimed: float, u: np.ndarray, size: float) -> tuple[Verdict, Slope]:
-        slack, slopes = TOLERANCE * size, []
-        rounding = 8 * self.problem.epsilon * norm(u * self.problem.values) + 1e-300
-        steps = self._steps()
-        for h in steps:
+        slopes = self._measure(claimed, u)
+        if not slopes:
+            return Verdict.NOT_FINITE, Slope(np.nan, np.nan, STEP)
+        best = min(slopes, key=lambda slope: slope.error)
+        gap = abs(claimed - best.value)
+        allowing = [slope for slope in slopes if slope.allows(claimed, TOLERANCE * size)]
+
+        # The best measurement speaks against the claim only if no clear one speaks for it.
+        if best not in allowing and all(slope.error > gap / 2 for slope in allowing):
+            if best.step > self.small and gap * self.small * LADDER[1] < self._rounding(u):
+                return Verdict.NOISE, best  # only steps longer than x itself could object
+            broken = all(self._is_broken(h, u) for h in (STEP * self.large, self._steps()[-1]))
+            return Verdict.KINK if broken else Verdict.WRONG, best
+        best = min(allowing, key=lambda slope: slope.error)
+        if best.error <= PRECISE * max(size, abs(claimed)) or best.value == claimed == 0:
+            return self._right(u), best
+        return Verdict.KINK if self._is_broken(STEP * self.large, u) else Verdict.NOISE, best
+
+    def _measure(self, claimed: float, u: np.ndarray) -> list[Slope]:
+        """The slope at shorter and shorter steps, until they can tell us no more."""
+        slopes, rounding, stair = [], self._rounding(u), 0.0
+        for rung, h in enumerate(self._steps()):
             value, misfit, rise = self._fit(h, u)
-            if h == steps[0] and not misfit < PRECISE * rise:
+            if rung == 0 and not misfit < PRECISE * rise:
                 # A tiny f that isn't smooth may be what is left of larger numbers, as in 1 + tanh.
                 rounding += 8 * self.problem.epsilon * magnitude(self.problem.arrays[self.i])
             if not np.isfinite(value + misfit):
                 continue
-            slopes.append(Slope(value, (SAFETY * misfit + rounding) / h, h))
+            if claimed and all(end.any() for end in self.ends(h)):
+                stair = misfit  # if f now goes flat on both sides, it may be rounded this coarsely
+            slopes.append(Slope(value, (SAFETY * (misfit if rise else stair) + rounding) / h, h))
             best = min(slopes, key=lambda slope: slope.error)
             if rise == claimed == 0 and best.allows(0, 0):
-                return self._right(u), slopes[-1]
+                return slopes[-1:]
             if 10 * rounding / h > max(best.error, abs(claimed - best.value)):
-                break  # any shorter step would only be noisier
-        if not slopes:
-            return Verdict.NOT_FINITE, Slope(np.nan, np.nan, steps[-1])
+                break
+        return slopes
 
-        # The best measurement speaks against the claim only if no clear one speaks for it.
-        gap = abs(claimed - best.value)
-        allowing = [slope for slope in slopes if slope.allows(claimed, slack)]
-        if best not in allowing and all(slope.error > gap / 2 for slope in allowing):
-            broken = all(self._is_broken(h, u) for h in (STEP * self.large, steps[-1]))
-            return Verdict.KINK if broken else Verdict.WRONG, best
-        best = min(allowing, key=lambda slope: slope.error)
-        if best.error <= PRECISE * max(size, abs(claimed)):
-            return self._right(u), best
-        return Verdict.KINK if self._is_broken(STEP * self.large, u) else Verdict.NOISE, best
+    def _rounding(self, u: np.ndarray) -> float:
+        return 8 * self.problem.epsilon * norm(u * self.problem.values) + 1e-300
 
     def _steps(self) -> list[float]:
         long = self.large * LADDER

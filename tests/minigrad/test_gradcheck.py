@@ -133,6 +133,8 @@ def test_dropout_keeps_its_mask_and_the_generators_are_left_alone():
         (mg.gelu, [-6.0, -7.0, -7.2, -8.0]),
         (lambda x: x / (abs(x) + 1e-12), [0.0]),
         (mg.step, [0.0, 1.0]),
+        (lambda x: ((x + 1e3) ** 2).mean() - (x + 1e3).mean() ** 2, [1e-7, 3e-7, -2e-7]),
+        (lambda x: 1e-10 / x + 1e15, [1e-8]),
         (lambda x: x.max(), [2.0, 2.0, 2.0]),
         (lambda x: mg.softmax(x + np.array([0, -np.inf, 0])), [0.3, 1.7, -1.0]),
     ],
@@ -170,6 +172,20 @@ def test_a_report_says_when_noise_hid_everything():
 )
 def test_noise_kinks_and_masks_hide_no_fault(f):
     assert failure(f, normal(3)).op == "square"
+
+
+def test_a_small_fault_shows_through_hidden_float32():
+    def forward(x):
+        return mg.tanh(x.astype(np.float32)).astype(np.float64)
+
+    wrong = with_rule(forward, lambda grad, out, x: 1.01 * grad * (1 - out * out))
+    report = failure(wrong, normal(3))
+    assert report.analytic / report.numeric == pytest.approx(1.01, abs=1e-3)
+
+
+def test_a_gradient_too_small_for_any_one_element_shows_along_a_direction():
+    wrong = with_rule(lambda x: (1e-4 * x).sum() + 1e10, lambda grad, out, x: 0 * x)
+    assert failure(wrong, normal(300, 300)).index is None
 
 
 def test_the_elements_beside_a_kink_are_still_checked():
