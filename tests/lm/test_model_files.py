@@ -124,6 +124,12 @@ def test_other_files_are_not_models(tmp_path, name, data):
         lm.load(tmp_path / name)
 
 
+def test_a_book_with_a_year_in_it_is_no_table_of_counts(tmp_path):
+    (tmp_path / "book.txt").write_text("Printed in the year 1915\n" + "The end.\n" * 30)
+    with pytest.raises(lm.UserError, match=r"not a model.*in no table"):
+        lm.load(tmp_path / "book.txt")
+
+
 def test_counted_models_load_by_their_contents(tmp_path):
     model = lm.train("ngram", LINES)
     arpa = lm.load(model.to_arpa(tmp_path / "model.lm"))

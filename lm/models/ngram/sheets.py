@@ -11,6 +11,7 @@ SEPARATORS = "\t;,| "  # in order of preference
 MAX_COUNT = 10**15  # below 2**53, so a float holds it exactly
 NUMBER_LIKE = re.compile(r"[-+(]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[%)]?")
 BLANKS = ("", "-", "–", "—")  # ways to write a count of 0
+MOST_REMARKS = 20  # lines of titles and notes round a table, unless it is longer itself
 
 log = logging.getLogger("lm")
 
@@ -73,7 +74,10 @@ def find_table(rows: list[Row]) -> list[Row]:
     end = counted[-1] + 1
     while end < len(rows) and rows[end].filled >= max(width - 1, 2):
         end += 1
-    for row in rows[:start] + rows[end:]:
+    left_out = rows[:start] + rows[end:]
+    if len(left_out) > max(end - start, MOST_REMARKS):  # prose, in which a line ends in a number
+        raise BadRow(left_out[0].line, f"this and {len(left_out) - 1:,} more lines are in no table")
+    for row in left_out:
         log.info("line %d is left out of the table: %s", row.line, row)
     table = rows[start:end]
     used = {i for row in table for i, cell in enumerate(row.cells) if cell}
