@@ -77,8 +77,10 @@ def find_table(rows: list[Row]) -> list[Row]:
     left_out = rows[:start] + rows[end:]
     if len(left_out) > max(end - start, MOST_REMARKS):  # prose, in which a line ends in a number
         raise BadRow(left_out[0].line, f"this and {len(left_out) - 1:,} more lines are in no table")
-    for row in left_out:
+    for row in left_out[:5]:
         log.info("line %d is left out of the table: %s", row.line, row)
+    if left_out[5:]:
+        log.info("so are %d more, up to line %d", len(left_out[5:]), left_out[-1].line)
     table = rows[start:end]
     used = {i for row in table for i, cell in enumerate(row.cells) if cell}
     return [Row(line, [c for i, c in enumerate(cells) if i in used]) for line, cells in table]
