@@ -57,8 +57,8 @@ class BiRNN(NeuralModel):
         # for certain, so the end has the same right side as the last word: the marker alone.
         after = np.maximum(last[rows, 0] - (t + 1), 0)
         first = rows * h_forwards.shape[1]
-        left = take(h_forwards, first + t - 1).named("h→")
-        right = take(h_backwards, first + after).named("h←")
+        left = take(h_forwards, first + t - 1).named("h_f")
+        right = take(h_backwards, first + after).named("h_b")
         return self.affine([self.drop(left), self.drop(right)], [self.W_f, self.W_b])
 
     def read(self, layers: list[Any], ids: np.ndarray) -> mg.Tensor:

@@ -1,7 +1,14 @@
 """Pictures and explanations of a recorded graph. Nothing here changes the graph.
 
-A drawing is made in stages, a file to each: `replay` copies the graph, `picture` chooses what to
-show, `folding` and `boxes` shorten that, `measuring` finds the numbers and `dot` lays it out.
+`drawing.draw` calls the stages in order:
+
+    replay, unrolling      copy the graph, opening fused ops and splitting recurrent layers
+    picture, tokens        choose what to show, as items and links
+    folding, boxes         shorten that: repeated steps, closed modules, a gap
+    measuring, labels      find the numbers and the words
+    dot                    write it for Graphviz, with style, columns and wrapping
+
+`player` and `explanation` add the derivatives in `formulas`, written in a `notation`.
 """
 
 from minigrad.viz.drawing import FORMATS, Drawing, draw

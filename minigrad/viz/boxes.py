@@ -90,6 +90,8 @@ def _drop_idle_boxes(items: list[Item]) -> None:
         if not used_outside.isdisjoint(box.module.parameters()):
             sizes[box] = 0
     for item in items:
+        if item.place and item.place.by_hand:
+            continue  # its boxes are not drawn, and name its weights
         outer_sizes = [0, *(0 if box.module is None else sizes[box] for box in item.boxes)]
         item.boxes = tuple(
             box
@@ -98,8 +100,20 @@ def _drop_idle_boxes(items: list[Item]) -> None:
         )
 
 
+def _gather_leaves(items: list[Item], most: int) -> list[Item]:
+    """Where one op alone reads a crowd of leaves, all but the first few and the last become one."""
+    into: dict[Item, Item] = {}
+    users = users_of(items)
+    for item in items:
+        own = [leaf for leaf, _ in item.links if leaf.is_leaf and len(users[leaf]) == 1]
+        if len(own) > max(most, 6):
+            into |= dict.fromkeys(own[3:-1], own[3])
+    return merge(items, into) if into else items
+
+
 def shorten(items: list[Item], limit: int) -> list[Item]:
     """With more than `limit` items, keep the start and the end, and put a gap between them."""
+    items = _gather_leaves(items, limit // 6)
     if len(items) <= limit:
         return items
     kept = max(min(limit // 4, 8), 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Any
 
-from minigrad.viz.picture import Item, Link, users_of
+from minigrad.viz.picture import Item, Link, shared_boxes, users_of
 from minigrad.viz.unrolling import Loop, Place
 
 Size = tuple[float, float]
@@ -35,7 +35,24 @@ def _placed(items: list[Item]) -> list[tuple[Item, Place]]:
 
 
 def complete_columns(items: list[Item]) -> list[Item]:
-    """Add to each column the leaves that it alone reads, and its token."""
+    """Make ready for a grid, if any items have places in one."""
+    if not _placed(items):
+        return items
+    _join_loops(items)
+    _place_own_leaves(items)
+    # A grid has no boxes, so notes give the counts of folded loops, and say whose W is which.
+    for item in items:
+        item.notes += [box.label for box in item.boxes if box.module is None and not item.is_leaf]
+    for leaf, user in beside(items).items():
+        if user.place and user.place.by_hand and leaf.kind == "parameter":
+            closed = user.kind == "module"
+            leaf.notes = [user.title] if closed else [box.label for box in user.boxes[-1:]]
+    loops = dict.fromkeys(place.loop for _, place in _placed(items))
+    return [token for loop in loops if loop.tokens for token in _tokens(items, loop)] + items
+
+
+def _place_own_leaves(items: list[Item]) -> None:
+    """A leaf that one step alone reads stands in its column, unless it is a first state."""
     users, rows = users_of(items), defaultdict(list)
     for item, place in _placed(items):
         for slot, (leaf, _) in enumerate(item.links):
@@ -43,21 +60,36 @@ def complete_columns(items: list[Item]) -> list[Item]:
             if leaf.is_leaf and not leaf.place and len(readers) == 1:
                 rows[place.row, slot].append((leaf, place))
     for key, row in rows.items():
-        for leaf, place in row if len(row) > 1 else ():  # one alone is a first state
+        for leaf, place in row if len(row) > 1 else ():
             leaf.place = leaf.place or place._replace(row=key)
+
+
+def _tokens(items: list[Item], loop: Loop) -> list[Item]:
+    """An item for each token, leading to the foot of its column."""
+    members = [(item, place) for item, place in _placed(items) if place.loop is loop]
+    upper = {place.row for item, place in members if any(link.source.place for link in item.links)}
+    foot = next((place.row for _, place in members if place.row not in upper), members[0][1].row)
     tokens = []
-    for loop in dict.fromkeys(place.loop for _, place in _placed(items)):
-        steps = [(item, place) for item, place in _placed(items) if place.loop is loop]
-        inner = {
-            place.row for item, place in steps if any(each.source.place for each in item.links)
-        }
-        foot = next((place.row for _, place in steps if place.row not in inner), steps[0][1].row)
-        for item, place in steps:
-            if loop.tokens and place.row == foot and item.title != loop.tokens[place.step]:
-                where = place._replace(row=(loop, "token"))
-                tokens.append(Item("ids", [], notes=[loop.tokens[place.step]], place=where))
-                item.links.append(Link(tokens[-1]))
-    return tokens + items
+    for item, place in members:
+        if place.row == foot and item.title != (token := loop.tokens[place.step]):
+            tokens.append(Item("ids", [], notes=[token], place=place._replace(row=(loop, "token"))))
+            item.links.append(Link(tokens[-1]))
+    return tokens
+
+
+def _join_loops(items: list[Item]) -> None:
+    """A loop shares the columns of an earlier one, if each of its steps reads that step of it."""
+    steps_read = defaultdict(set)
+    for item, place in _placed(items):
+        for _, read in _placed([link.source for link in item.links]):
+            if read.loop is not place.loop and read.loop.count == place.loop.count:
+                steps_read[place.loop, read.loop].add((place.step, read.step))
+    joined: dict[Loop, Loop] = {}
+    for (loop, earlier), pairs in steps_read.items():
+        if pairs == {(t, t) for t in range(loop.count)}:
+            joined.setdefault(loop, joined.get(earlier, earlier))
+    for item, place in _placed(items):
+        item.place = place._replace(loop=joined.get(place.loop, place.loop))
 
 
 def beside(items: list[Item]) -> dict[Item, Item]:
@@ -108,7 +140,7 @@ class Grid:
 
         depths: dict[Any, int] = {row(item): 0 for item in self.main}
         for item in self.main[::-1] * 3:  # a later step can push down a row that was passed
-            for source, _ in item.links:
+            for source in (link.source for link in item.links if not link.carried):
                 apart = source.place and item.place and source.place[:2] != item.place[:2]
                 same_loop = source.place and item.place and source.place.loop is item.place.loop
                 if row(source) in depths and not (apart and same_loop):
@@ -123,12 +155,15 @@ class Grid:
 
     def _bands(self) -> dict[Item, Band]:
         """A band holds the steps of one unrolled call, or all of a hand-written loop."""
-        bands: dict[Any, Band] = {}
+        members = defaultdict(list)
         for item, place in _placed(self.main):
             if not item.is_leaf:
-                layer = item.boxes[-1].label if item.boxes else ""
-                bands.setdefault(place.row[0], Band(layer)).items.append(item)
-        return {item: band for band in bands.values() for item in band.items}
+                members[place.loop, place.row[0]].append(item)
+        bands = [
+            Band("".join(box.label for box in shared_boxes(items)[-1:]), items)
+            for items in members.values()
+        ]
+        return {item: band for band in bands for item in band.items}
 
     def _stack_size(self, owner: Any, side: str) -> Size:
         sizes = [self.sizes[leaf] for leaf in self.stacks.get((owner, side), [])]
@@ -177,6 +212,8 @@ class Grid:
             for row, width in level:
                 self.x |= {item: edge + width / 2 + step * pitch for item, step in row}
                 edge += width + BESIDE
+        for token, _ in rows.get((loop, "token"), []):
+            self.x[token] = self.x[self.users[token][0]]
         right = first + (loop.count - 0.5) * pitch - ACROSS / 2 + PADDING
         for band in bands:
             band.left, band.right = left, right

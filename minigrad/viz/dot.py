@@ -144,7 +144,9 @@ class Dot:
         grid = Grid(self.items, self.sizes)
         self.graph.attr(layout="nop", splines="true", esep="+2")
         for band in grid.bands:
-            if band.label or (band, "right") in grid.stacks:
+            if band.label or any(
+                grid.is_shared(link.source, item) for item in band.items for link in item.links
+            ):
                 self.add_band(band)
         to_bands: dict[tuple[Link, Band], list[Item]] = defaultdict(list)
         for item in self.items:
@@ -157,6 +159,8 @@ class Dot:
                 here, there = item.place, link.source.place
                 if grid.is_shared(link.source, item) and link.source.is_leaf:
                     to_bands[link, grid.band_of[item]].append(item)
+                elif link.carried:
+                    self.add_edge(link, [item], style="dashed", color=style.INK)
                 elif here and there and here[:2] != there[:2]:
                     self.add_edge(link, [item], color=style.INK, penwidth="1.6")
                 else:

@@ -99,6 +99,8 @@ def draw(
     names = to_open("draw", tensor, opened)
     if (depth is not None and depth < 0) or limit < 8:
         raise ValueError("draw: the depth must be at least 0, and the limit at least 8")
+    if isinstance(tokens, str) and " " in tokens:
+        tokens = tokens.split()
     words = None if tokens is None else [str(token) for token in tokens]
     replay = Unrolled(tensor, names)
     items = add_tokens(read(replay, plumbing), replay, words)

@@ -48,7 +48,8 @@ def explain(
     _refuse_if_long(tensor)
     replay = Replay(tensor, names)
     _refuse_if_long(replay.root)
-    text, markdown = (_Working(replay, notation).written() for notation in (Plain(), Latex()))
+    arrays = any(node.shape for node in nodes_behind(replay.root))
+    text, markdown = (_Working(replay, notation).written() for notation in (Plain(), Latex(arrays)))
     explanation = Explanation(text if format == "text" else markdown)
     explanation.markdown = markdown
     return explanation
@@ -104,16 +105,12 @@ class _Working:
             self.names[self.root if of is None else of], self.names[vertex]
         )
 
-    def _filled(self, formula: str, node: Node, numeric: bool = False, only: int = -1) -> str:
+    def _filled(self, formula: str, node: Node, numeric: bool = False) -> str:
         """The formula with this call's names in it, or its numbers."""
         texts = defaultdict(list)
         for i, name in enumerate(argument_names(node)):
             texts[name].append(self._argument(node, i, numeric))
         words = {name: ", ".join(each) if each[1:] else each[0] for name, each in texts.items()}
-        if node.op.name == "affine_cross_entropy" and only > 1:
-            words |= {name: texts[name][only // 2 - 1] for name in "xW"}  # this term's pair
-        elif len(texts.get("W", ())) > 1:
-            words |= {name: f"[{words[name]}]" for name in "xW"}
         words = {"y": self._vertex(node, numeric), "g": Bracketed(f"({self._d(node)})")} | words
         return self.notation.formula(formula, words)
 
@@ -172,7 +169,7 @@ class _Working:
         rule = formula_for(node).backward.get(argument_names(node)[i])
         times, result = self.notation.formula(" · ", {}), self.notation.numbers(share)
         if rule is not None and not is_local(rule):
-            return [self._filled(rule.partition(", where ")[0], node, only=i), result]
+            return [self._filled(rule.partition(", where ")[0], node), result]
         local = self._d(node.parents[i], node) if rule is None else self._filled(rule, node)
         local = f"({local})" if rule and re.search(r"^−| [−+] ", rule) else local
         symbols = self._d(node) + times + local

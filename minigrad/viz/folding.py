@@ -48,7 +48,7 @@ def fold_loops(items: list[Item], fold: bool | None, tokens: Sequence[str] | Non
     if tokens and len(tokens) not in counts:
         found = f" Its loops have {', '.join(map(str, sorted(counts)))}" * bool(counts)
         raise ValueError(
-            f"draw: {len(tokens)} tokens were given, but there is no loop of {len(tokens)} steps.{found}"
+            f"draw: {len(tokens)} tokens, but no loop of {len(tokens)} steps to label.{found}"
         )
     return items
 
@@ -95,6 +95,8 @@ def _sources(item: Item) -> list[Item]:
 
 def gather_carries(items: list[Item]) -> list[Item]:
     """Where several ops read the step before, one arrow goes back, to a stand-in that they read."""
+    if any(item.place for item in items):
+        return items
     readers: dict[Item, list[Item]] = defaultdict(list)
     for item in items:
         for source, carried in item.links:
@@ -211,7 +213,7 @@ def _fold(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
                     item.links[i] = Link(source, carried=True)
                 elif source.is_leaf and source not in step_of and not _is_named(source):
                     into.setdefault(source, firsts.setdefault((row, i), source))
-            item.place = None
+            item.place, item.notes = None, []
     for item in steps[0]:
         item.boxes = (*outside, box, *item.boxes[len(outside) :])
     return into

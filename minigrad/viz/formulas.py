@@ -92,7 +92,7 @@ FORMULAS = {
     "unfold": _op("unfold(x)", x="fold(g)"),
     "fold": _op("fold(windows)", windows="unfold(g)"),
     "conv1d": _op("unfold(x) @ W + b", x="fold(g @ Wᵀ)", W="unfold(x)ᵀ @ g", b="Σ g"),
-    "max_pool1d": _op("max(unfold(x))", x="fold(g · [unfold(x) = y] / ties)"),
+    "max_pool1d": _op("max(unfold(x))", x="fold(g · onehot(argmax(unfold(x))))"),
     "avg_pool1d": _op("mean(unfold(x))", x="fold(g / count)"),
     "layer_norm": _op(
         "gain · u + bias, where u = (x − mean(x)) / s, s = sqrt(var(x) + eps)",
@@ -142,7 +142,7 @@ def argument_names(node: Node) -> list[str]:
     op = node.op
     rest = len(node.args) - len(op.names)
     if op.name == "affine_cross_entropy" and is_built_in(op):
-        return op.names + ["x", "W"] * (rest // 2)
+        return op.names + [f"{name}{i + 1 if i else ''}" for i in range(rest // 2) for name in "xW"]
     return op.names + [op.rest] * rest
 
 
@@ -155,6 +155,10 @@ def formula_for(node: Node) -> Formula:
         given = (name for name, arg in zip(names, node.args, strict=True) if arg is not None)
         return Formula(f"{op.name}({', '.join(dict.fromkeys(given))})", {})
     forward, backward = FORMULAS[op.name]
+    if op.name == "affine_cross_entropy":
+        for x, W in zip(names[4::2], names[5::2], strict=True):  # any further terms
+            forward += f" + {x} @ {W}"
+            backward = {**backward, x: f"e @ {W}ᵀ{_ERRORS}", W: f"{x}ᵀ @ e{_ERRORS}"}
     if op.name in ("matmul", "affine"):
         rules = _WITH_VECTORS.get((len(shapes[0]), len(shapes[1])), ())
         backward = {**backward, **{names[i]: rule.format(*names) for i, rule in enumerate(rules)}}

@@ -167,7 +167,8 @@ def lines_of(item: Item, measures: Measures, gradients: bool) -> list[Line]:
     if item.kind == "gap":
         return lines
     if last.shape:
-        lines.append(Line(shape_text(last.shape), "note"))
+        shapes = dict.fromkeys([last.shape, item.final_shape or last.shape])
+        lines.append(Line(" as ".join(map(shape_text, shapes)), "note"))
     room = 2 if item.place else 4  # numbers in a row
     values = _first_to_last([measures.values.get(end) for end in item.ends], room)
     lines += [Line(text, "value") for text in values]
@@ -186,7 +187,7 @@ def _notes(item: Item) -> list[str]:
         names = list(dict.fromkeys(leaf.name for leaf in leaves if leaf.name))
         names = names if len(names) <= 12 else [*names[:6], "…", names[-1]]
         return [", ".join(names[i : i + 4]) for i in range(0, len(names), 4)]
-    node, notes = item.members[0], item.notes if len(item.members) == 1 else []
+    node, notes = item.members[0], item.notes
     if item.kind == "op" and node.op.name == "affine_cross_entropy" and is_built_in(node.op):
         _, b, *args = (arg or UNNAMED for arg in _operands(node, item.ends, {}))
         terms = [f"{x} @ {W}" for x, W in zip(args[::2], args[1::2], strict=True)]

@@ -60,9 +60,11 @@ class Plain:
 
 
 SYMBOLS = {
-    **{"·": r"\cdot", "@": r"\,", "−": "-", "²": "^2", "ᵀ": r"^\top", "≤": r"\le"},
+    **{"@": r"\,", "−": "-", "²": "^2", "ᵀ": r"^\top", "≤": r"\le"},
     **{"Σ": r"\sum", "σ": r"\sigma", "∂": r"\partial"},
 }
+# Mathematics ignores spaces, so the words in a formula bring their own.
+PROSE = {"along", "dimension", "far", "its", "like", "of", "part", "slice", "so"}
 # Inside \text, these would be read as LaTeX, or would end the block of mathematics.
 ESCAPES = {
     **{c: rf"}}\{c}\text{{" for c in "{}$&#%_"},
@@ -72,6 +74,10 @@ ESCAPES = {
 
 
 class Latex(Plain):
+    def __init__(self, arrays: bool) -> None:
+        """Between two matrices, a dot would be read as their matrix product."""
+        self.symbols = SYMBOLS | {"·": r"\odot" if arrays else r"\cdot"}
+
     def name(self, name: str) -> str:
         """W_z and v1 get subscripts. Any name that is not a symbol is set as text."""
         if symbol := re.fullmatch(r"([A-Za-z])(?:_([A-Za-z0-9]+)|([0-9]+))?", name):
@@ -103,8 +109,8 @@ class Latex(Plain):
 
     def symbol(self, symbol: str) -> str:
         if len(symbol) > 1:
-            return self.name(symbol) if "_" in symbol else self.words(f" {symbol} ")
-        return SYMBOLS[symbol] + " " if symbol in SYMBOLS else symbol
+            return self.words(f" {symbol} ") if symbol in PROSE else self.name(symbol)
+        return self.symbols[symbol] + " " if symbol in self.symbols else symbol
 
     def section(self, heading: str, lines: list[list[str]]) -> str:
         rows = [f"{left} &= {' = '.join(dict.fromkeys(rest))}" for left, *rest in lines]

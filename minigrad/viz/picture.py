@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
 from minigrad.nn.recurrent import Layer
+from minigrad.viz.measuring import KEPT
 from minigrad.viz.replay import nodes_behind
 from minigrad.viz.unrolling import Place, Unrolled
 
@@ -46,6 +48,7 @@ class Item:
     boxes: tuple[Box, ...] = ()  # outermost first
     place: Place | None = None
     title: str = ""
+    final_shape: tuple[int, ...] | None = None  # if its name is that of a reshape after it
     names: dict[Any, str] = field(default_factory=dict)  # of those of its ends that have one
     notes: list[str] = field(default_factory=list)
 
@@ -89,12 +92,28 @@ def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
         hidden = node in replay.hidden and (node.name is None or node.op.name == "getitem")
         if node is not root and (hidden or (rearranges and node.name is None and not plumbing)):
             links_to[node] = links
+        elif node is not root and not plumbing and _lends_name(node, links, uses):
+            links[0].source.members[0].name, links[0].source.final_shape = node.name, node.shape
+            links_to[node] = links
         else:
             items.append(Item("op", [node], links, boxes_for(node.scope), replay.places.get(node)))
             links_to[node] = [Link(items[-1])]
     if not items:
         leaf(root, replay.root)
     return items
+
+
+def _lends_name(node: Node, links: list[Link], uses: Counter) -> bool:
+    """Whether a named reshape can be hidden, and the op before it take the name.
+
+    A transpose changes the order of the values, so it must be too large for them to be shown.
+    """
+    if node.op.name not in PLUMBING or len(links) != 1:
+        return False
+    source = links[0].source.members[0]
+    in_order = node.op.name == "reshape" and node.parents[0] is source
+    free = type(source) is Node and source.name is None and uses[source] == 1
+    return free and (in_order or math.prod(node.shape) > KEPT)
 
 
 def is_block(node: Any) -> bool:

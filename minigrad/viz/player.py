@@ -10,7 +10,7 @@ from typing import Any
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.viz.dot import Dot
-from minigrad.viz.formulas import argument_names, formula_for, is_local
+from minigrad.viz.formulas import Formula, argument_names, formula_for, is_local
 from minigrad.viz.labels import index_text
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
 from minigrad.viz.notation import Plain
@@ -74,8 +74,7 @@ class Page:
             name: ", ".join(symbols[i] for i in inputs if inputs[i] == name)
             for name in inputs.values()
         }
-        words |= {name: f"[{words[name]}]" for name in "xW" if [*inputs.values()].count(name) > 1}
-        formula = formula_for(node)
+        formula = formula_for(node) if item.kind == "op" else Formula("", {})
         step = {
             "node": self.ids[item],
             "inputs": [self.ids[link.source] for link in item.links],
@@ -92,9 +91,7 @@ class Page:
             if node.parents[i] is not None and node.parents[i].requires_grad:
                 rule, _, where = formula.backward.get(name, "").partition(", where ")
                 clauses[Plain().formula(where, words)] = None
-                text = Plain().formula(
-                    rule, words | {name: symbols[i]} | _partner(node, i, symbols)
-                )
+                text = Plain().formula(rule, words)
                 if is_local(rule + where):
                     local.append(self._local(node, i, f"∂{y}/∂{symbols[i]}", text))
                     summed = rule and node.parents[i].shape != node.shape
@@ -147,13 +144,6 @@ def _inputs(node: Node) -> dict[int, str]:
 
     inputs = [(i, name) for i, name in enumerate(argument_names(node)) if is_value(i, name)]
     return dict(inputs[:MOST_INPUTS])
-
-
-def _partner(node: Node, i: int, symbols: dict[int, str]) -> dict[str, str]:
-    """In a fused loss of several terms x @ W, the other half of this argument's term."""
-    if node.op.name != "affine_cross_entropy" or i ^ 1 not in symbols or i < 2:
-        return {}
-    return {argument_names(node)[i ^ 1]: symbols[i ^ 1]}
 
 
 def _note(item: Item) -> str:

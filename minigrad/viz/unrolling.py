@@ -48,6 +48,11 @@ class Place(NamedTuple):
     step: int
     row: Any  # the same for the matching op of every step
 
+    @property
+    def by_hand(self) -> bool:
+        """A row is (loop, k) in a hand-written loop, and (fused call, k) in an unrolled one."""
+        return type(self.row[0]) is Loop
+
 
 def subscript(n: int) -> str:
     return str(n).translate(str.maketrans(DIGITS[:10], DIGITS[10:]))

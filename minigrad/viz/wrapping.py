@@ -22,7 +22,7 @@ def break_lines(items: list[Item], sizes: dict[Item, tuple[float, float]]) -> di
 
     def shrinking(count: int) -> float:
         """How much smaller it must be made to fit, with something added for each break."""
-        return max(starts[-1] / count / SLIDE[0], height * count / SLIDE[1], 1) + 0.2 * count
+        return max(starts[-1] / count / SLIDE[0], height * count / SLIDE[1], 1) + 0.15 * count
 
     count = min(range(1, 9), key=shrinking)
 

@@ -1,5 +1,9 @@
 """The default picture of each model, and `lm graph`."""
 
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 
 import lm
@@ -31,7 +35,7 @@ def test_each_model_fits_a_slide_and_names_its_parameters(name, after):
     assert not overlaps(drawing) and len(shapes(drawing)) <= 45
     width, height = size(drawing)
     assert width < 1800 and height < 750
-    assert not {"reshape", "transpose", "stack"} & set(titles(drawing))
+    assert "reshape" not in drawing.source and "transpose" not in drawing.source
 
 
 @pytest.mark.parametrize("name", ["rnn", "gru", "lstm"])
@@ -46,6 +50,16 @@ def test_a_recurrent_model_has_a_column_for_each_token(name):
         assert top.left < column.left and column.right < top.right
         assert float(top.lines[-1]) == pytest.approx(loss, rel=1e-3)
     assert titles(drawing).count("M") == 1  # although the output shares it
+
+
+def test_the_gallery_shows_just_what_its_command_makes(tmp_path):
+    docs = Path(__file__).parents[2] / "docs"
+    runpy.run_path(str(docs / "gallery.py"))["main"](tmp_path)
+    shown = re.findall(r"\(gallery/(.+?)\)", (docs / "gallery.md").read_text(encoding="utf-8"))
+    made, kept = (
+        {file.name for file in folder.iterdir()} for folder in (tmp_path, docs / "gallery")
+    )
+    assert set(shown) == made == kept
 
 
 def test_the_command_draws_a_new_model(tmp_path, monkeypatch, capsys):

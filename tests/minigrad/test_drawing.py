@@ -1,5 +1,6 @@
 """mg.draw, checked by reading the SVG that it makes."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -222,6 +223,22 @@ def test_a_written_loop_has_a_column_for_each_token_and_a_node_for_each_weight()
     assert not overlaps(drawing)
 
 
+def test_inputs_made_beforehand_join_the_columns_and_a_fold_beside_them_keeps_its_count():
+    M, U, h = mg.nn.Parameter(mg.randn(9, 6)), mg.nn.Parameter(mg.randn(6, 6)), mg.zeros(1, 6)
+    for x in [mg.embedding(M, [i]) for i in range(4)]:
+        h = mg.tanh(x + h @ U)
+    for _ in range(7):
+        h = mg.sin(h)
+    drawing = mg.draw(h, tokens="a b c d")
+    assert [titles(drawing).count(word) for word in "abcd"] == [1, 1, 1, 1]
+    assert "× 7 steps" in shape_titled(drawing, "sin").lines and not overlaps(drawing)
+
+
+def test_a_crowd_of_leaves_is_drawn_as_a_range():
+    drawing = mg.draw(mg.stack([mg.tensor(1.0, True, f"p{i}") for i in range(1000)]))
+    assert set(titles(drawing)) == {"p0", "p1", "p2", "p3 … p998", "p999", "stack"}
+
+
 def test_a_vanishing_gradient_fades():
     loss, hs = written_rnn(6)
     drawing = mg.draw(loss, gradients=True, fold=False)
@@ -306,9 +323,7 @@ def test_a_deep_network_is_broken_into_lines_in_reading_order():
     drawing = mg.draw(net(mg.randn(5, 6)).sum())
     layers = [shape_titled(drawing, f"layers.{i}: Linear") for i in range(0, 24, 2)]
     assert size(drawing)[0] < 1600 and layers[0].bottom < layers[-1].top
-    assert all(
-        b.left > a.right or b.top > a.bottom for a, b in zip(layers, layers[1:], strict=False)
-    )
+    assert all(b.left > a.right or b.top > a.bottom for a, b in itertools.pairwise(layers))
 
 
 @pytest.mark.parametrize("sample", mg.SAMPLES.values(), ids=mg.SAMPLES)

@@ -123,12 +123,14 @@ def test_every_input_has_a_derivative_in_the_table(sample):
             for name, p in zip(argument_names(node), node.parents, strict=True)
             if p is not None
         }
-        assert needed <= set(FORMULAS[node.op.name].backward)
+        assert {name.rstrip("23") for name in needed} <= set(FORMULAS[node.op.name].backward)
 
 
 def evaluate(formula, values):
     """A formula of elementwise functions and products, read as NumPy."""
-    for written, python in [("·", "*"), ("−", "-"), ("²", "**2"), ("^", "**"), ("≤", "<="), ("ᵀ", ".T"), (" = ", " == "), ("[", "(1.0 * ("), ("]", "))"), ("max(", "maximum("), ("min(", "minimum(")]:  # fmt: skip
+    signs = {"·": "*", "−": "-", "²": "**2", "^": "**", "≤": "<=", "ᵀ": ".T", " = ": " == "}
+    calls = {"[": "(1.0 * (", "]": "))", "max(": "maximum(", "min(": "minimum("}
+    for written, python in (signs | calls).items():
         formula = formula.replace(written, python)
     return eval(formula, {**vars(np), "σ": lambda x: 1 / (1 + np.exp(-x))}, values)
 
