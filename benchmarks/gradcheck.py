@@ -97,6 +97,17 @@ def trial(seed: int) -> tuple[Sample, list[np.ndarray]]:
     return sample, sample.inputs(seed, 10 ** np.random.default_rng([seed, 1]).uniform(-6, 3))
 
 
+@mg.op
+def shrink(x: Any) -> Any:
+    """An op of its own, or a sign planted in `multiply` would be flipped back here."""
+    return 1e-8 * x
+
+
+@shrink.backward
+def _(grad: Any, out: Any, x: Any) -> Any:
+    return 1e-8 * grad
+
+
 def ours(f: Callable, arrays: list[np.ndarray]) -> Any:
     return mg.gradcheck(f, *arrays, raise_on_failure=False)
 
@@ -134,7 +145,7 @@ def study(check: Checker, trials: int) -> dict[str, str]:
     halfway = time.process_time()
     for bug in planted:
         with bug.planted():
-            tiny = check(lambda *xs, f=bug.sample.function: 1e-8 * f(*xs), bug.sample.inputs())
+            tiny = check(lambda *xs, f=bug.sample.function: shrink(f(*xs)), bug.sample.inputs())
         counts["tiny"] += not tiny
     resumed = time.process_time()
     alarms = sum(not check(sample.function, x) for sample, x in map(trial, range(trials)))
@@ -146,6 +157,18 @@ def study(check: Checker, trials: int) -> dict[str, str]:
         "CPU seconds, planted bugs": f"{halfway - started:.1f}",
         "CPU seconds, correct ops": f"{time.process_time() - resumed:.1f}",
     }
+
+
+def million() -> str:
+    """Our checker on a large input, with a right rule and with one wrong element."""
+    x, started = np.random.default_rng(0).normal(size=(1000, 1000)), time.process_time()
+    passed, halfway = ours(mg.tanh, [x]).passed, time.process_time()
+    with Bug(SAMPLES["tanh"], 0, "one element").planted():
+        index = ours(mg.tanh, [x]).index
+    return (
+        f"tanh of a million elements: passed={passed} in {halfway - started:.1f} CPU seconds; "
+        f"with element (500, 0) wrong, found {index} in {time.process_time() - halfway:.1f}."
+    )
 
 
 def main() -> None:
@@ -165,6 +188,7 @@ def main() -> None:
     print(f"| | {' | '.join(checkers)} |\n|---|{'--:|' * len(checkers)}")
     for row in columns[0]:
         print(f"| {row} | {' | '.join(column[row] for column in columns)} |")
+    print(f"\n{million()}")
 
 
 if __name__ == "__main__":

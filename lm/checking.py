@@ -61,7 +61,7 @@ def check_zoo(order: int = 1, seed: int = 0) -> Iterator[Check]:
 def small_model(family: Family, options: dict[str, Any], seed: int = 0) -> NeuralModel:
     """A tiny model with random weights. Many start at zero, which would hide some mistakes."""
     if not issubclass(family, NeuralModel):
-        raise UserError(f"{family.name} is counted, so it has no gradients to check")
+        raise UserError(f"{family.name} is no neural model, so it has no gradients to check")
     given = split_options(options, family.Options, owner=family.name)[0]
     small = {name: value for name, value in SMALL.items() if name in specs(family.Options)}
     try:

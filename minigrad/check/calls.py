@@ -13,7 +13,7 @@ from minigrad import backend
 from minigrad.check.problem import Arrays, Problem, signed
 from minigrad.check.source import argument_names, caller
 from minigrad.core.creation import tensor
-from minigrad.core.derivatives import gradients
+from minigrad.core.derivatives import pull_back
 from minigrad.core.graph import Event, GraphError, Node, clock, observe, walk
 from minigrad.core.indexing import dense
 from minigrad.core.tensors import Tensor
@@ -55,7 +55,7 @@ class Call:
 
     def _pull_back(self, outputs: list[Tensor], upstreams: list, record: bool) -> list[Tensor]:
         each = [
-            gradients(out, list(self.leaves), u, record)
+            pull_back(out, list(self.leaves), u, record)
             for out, u in zip(outputs, upstreams, strict=True)
         ]
         return [sum(shares[1:], shares[0]) for shares in zip(*each, strict=True)]
