@@ -78,7 +78,7 @@ def copy_to(array: Array, device: str, dtype: Any = None) -> Array:
     """A copy on the device, sharing no memory with the original."""
     if device == "cpu" and type(array) in _device_arrays:
         array = array.get()
-    return routines_on(device).xp.array(array, dtype=dtype, order="C")
+    return routines_on(device).copy_of(array, dtype)
 
 
 def to_host(array: Array) -> np.ndarray:

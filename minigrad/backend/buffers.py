@@ -19,13 +19,14 @@ _idle: dict[int, deque[memoryview]] = {}
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Like `numpy.empty`."""
-    count = math.prod(shape)
-    size = count * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if not SMALLEST <= size <= MOST_IDLE:
         return np.empty(shape, dtype)
     grain = 1 << (size.bit_length() - 3)  # four sizes to each doubling, so that near sizes share
     memory = _take(-(-size // grain) * grain)
-    lease = np.frombuffer(memory, dtype, count)  # every later view keeps this array alive
+    lease = np.frombuffer(
+        memory, dtype, size // dtype.itemsize
+    )  # every later view keeps this array alive
     weakref.finalize(lease, _give_back, memory).atexit = False
     return lease.reshape(shape)
 

@@ -21,6 +21,11 @@ JOIN_BELOW = 1 << 13  # for arrays this small, calling NumPy costs more than the
 SAFE_TOTALS = (1e-18, 1e18)  # sums of exponentials that leave float32 room on both sides
 
 
+def copy_of(values: Any, dtype: Any = None) -> ndarray:
+    """A copy of the values on this device."""
+    return np.array(values, dtype, order="C")
+
+
 def split(length: int, work: int, most: int = 0) -> list[slice]:
     """Cut range(length) into a part for each thread that the work pays for, or up to `most`."""
     if work < 2 * WORTH_A_THREAD or threads.sharing.active:
@@ -64,9 +69,10 @@ def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> ndarray:
     return np.full(shape, value, dtype)
 
 
-def sum_rows(x: ndarray) -> ndarray:
+def sum_rows(x: ndarray, out: Any = None) -> ndarray:
     """(..., n, m) -> (..., m). BLAS does it several times faster than `sum`."""
-    return matmul(constant((1, x.shape[-2]), 1, x.dtype), x)[..., 0, :]
+    ones = constant((1, x.shape[-2]), 1, x.dtype)
+    return matmul(ones, x, None if out is None else out[..., None, :])[..., 0, :]
 
 
 def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
@@ -146,15 +152,6 @@ def where(condition: Any, a: Any, b: Any) -> ndarray:
     if masking and type(a) is ndarray and a.dtype.kind == "f" and a.size > 256:
         return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)
     return np.where(condition, a, b)
-
-
-def positive_part(x: ndarray) -> ndarray:
-    """maximum(x, 0). NumPy's vector instructions need the zeros written out, a row's worth."""
-    if type(x) is not ndarray or x.size < 1024:
-        return np.maximum(x, 0)
-    row = 8192 if x.size % 8192 == 0 and x.flags.c_contiguous else x.shape[-1]
-    rows = x if row == x.shape[-1] else x.reshape(-1, row)
-    return np.maximum(rows, constant((row,), 0, x.dtype)).reshape(x.shape)
 
 
 def _scan(ufunc: np.ufunc, x: ndarray) -> ndarray:

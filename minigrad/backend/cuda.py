@@ -60,6 +60,16 @@ def _ids(ids: Array) -> Array:
     return cupy.ascontiguousarray(ids, None if ids.dtype.str[1:] in _C_TYPES else np.int64)
 
 
+def copy_of(values: Any, dtype: Any = None) -> Array:
+    if type(values) is not np.ndarray or not 0 < values.nbytes <= 1 << 16:
+        return cupy.array(values, dtype=dtype, order="C")
+    # The driver takes a copy this small straight into its queue, with no pinned buffer between.
+    values = np.asarray(values, dtype, order="C")
+    copy = empty(values.shape, values.dtype)
+    copy.set(values)
+    return copy
+
+
 def split(length: int, work: int, most: int = 0) -> list[slice]:
     return [slice(0, length)]
 
@@ -69,9 +79,10 @@ def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> Array:
     return cupy.full(shape, value, dtype)
 
 
-def sum_rows(x: Array) -> Array:
-    ones = constant((1, x.shape[-2]), 1, x.dtype)
-    return matmul(ones, x).reshape(x.shape[:-2] + x.shape[-1:])
+def sum_rows(x: Array, out: Array = None) -> Array:
+    out = empty(x.shape[:-2] + x.shape[-1:], x.dtype) if out is None else out
+    matmul(constant((1, x.shape[-2]), 1, x.dtype), x, out.reshape(*x.shape[:-2], 1, x.shape[-1]))
+    return out
 
 
 def add_rows(table: Array, ids: Array, rows: Array) -> None:
@@ -138,10 +149,6 @@ def unfold(x: Array, window: Any, fill: float) -> Array:
 def fold(windows: Array, window: Any, out: Array) -> None:
     sizes = (*out.shape[1:], windows.shape[1], *window[:4])
     _launch(_kernel("fold", out.dtype), out.size, cupy.ascontiguousarray(windows), out, *sizes)
-
-
-def positive_part(x: Array) -> Array:
-    return cupy.maximum(x, 0)
 
 
 def running_sum(x: Array) -> Array:

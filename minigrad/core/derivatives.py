@@ -25,6 +25,15 @@ def gradients(
     """d output / d input for each of these tensors, leaves or not. The graph is left as it was."""
     if not all(x.requires_grad for x in inputs):
         raise GraphError("gradients: an input was made without requires_grad=True")
+    if not output.requires_grad:
+        raise GraphError("gradients: the output has no graph. Was it computed under no_grad()?")
+    return pull_back(output, inputs, grad, create_graph)
+
+
+def pull_back(
+    output: Tensor, inputs: Sequence[Tensor], grad: Any = None, create_graph: bool = False
+) -> list[Tensor]:
+    """`gradients`, for an output that we recorded ourselves: with no graph, it is a constant."""
     vertices = [x.node or x for x in inputs]
     seed = seed_for(output, grad, create_graph)
     with enable_grad() if create_graph else nullcontext():
@@ -57,8 +66,8 @@ class _Call:
             for vertex in walk(self.output.node or self.output)
         )
 
-    def pull_back(self, grad: Any = None) -> list[Tensor]:
-        return gradients(self.output, self.inputs, grad, self.nested)
+    def backward(self, grad: Any = None) -> list[Tensor]:
+        return pull_back(self.output, self.inputs, grad, self.nested)
 
     def value(self) -> Tensor:
         return self.output if self.nested else self.output.detach()
@@ -82,7 +91,7 @@ def grad(f: Function, argnums: int | tuple[int, ...] = 0) -> Function:
                 filled[position] = x
             return f(*filled, **kwargs)
 
-        results = _Call(of_chosen, tuple(args[position] for position in positions)).pull_back()
+        results = _Call(of_chosen, tuple(args[position] for position in positions)).backward()
         return tuple(results) if isinstance(argnums, tuple) else results[0]
 
     return gradient
@@ -94,7 +103,7 @@ def jacobian(f: Function, inputs: Any = None) -> Any:
         return functools.partial(jacobian, f)
     call = _Call(f, inputs)
     shape, size = call.output.shape, call.output.size
-    rows = [call.pull_back(np.eye(1, size, i).reshape(shape)) for i in range(size)]
+    rows = [call.backward(np.eye(1, size, i).reshape(shape)) for i in range(size)]
     columns = zip(call.inputs, zip(*rows, strict=True), strict=True)
     return call.packed([OPS["stack"](*row).reshape(shape + x.shape) for x, row in columns])
 
@@ -116,12 +125,12 @@ def _pull_back_twice(call: _Call, u: Any, by: Sequence[Tensor], vectors: Any) ->
     nested = call.nested or (mode.get().recording and any(map(_needs_grad, vectors)))
     with enable_grad():
         product: Any = 0
-        for g, v in zip(gradients(call.output, call.inputs, u, True), vectors, strict=True):
+        for g, v in zip(pull_back(call.output, call.inputs, u, True), vectors, strict=True):
             v = v if isinstance(v, Tensor) else tensor(v, dtype=g.dtype, device=g.device)
             if v.shape != g.shape:
                 raise ValueError(f"a vector of shape {v.shape} for an input of shape {g.shape}")
             product = product + (g * v).sum()
-    return gradients(product, by, create_graph=nested)
+    return pull_back(product, by, create_graph=nested)
 
 
 def jvp(f: Function, inputs: Any, vectors: Any) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigrad.backend import Array
-from minigrad.core.derivatives import gradients
+from minigrad.core.derivatives import pull_back
 from minigrad.core.graph import Node, enable_grad, mode
 from minigrad.core.operation import FLOAT32, FLOAT64, Op
 from minigrad.core.structure import identity
@@ -60,7 +60,7 @@ class Fused(Op):
         with enable_grad():
             args = [identity(arg) if need else arg for arg, need in zip(args, needed, strict=True)]
             inputs = [arg for arg, need in zip(args, needed, strict=True) if need]
-            found = iter(gradients(self.forward(*args, **node.kwargs), inputs, grad, True))
+            found = iter(pull_back(self.forward(*args, **node.kwargs), inputs, grad, True))
         return [next(found) if need else None for need in needed]
 
 

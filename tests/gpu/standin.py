@@ -89,6 +89,11 @@ class ndarray:
         counts["waits"] += 1
         return self._values.copy()
 
+    def set(self, values):
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
+        counts.update({"uploads": 1, "uploaded bytes": values.nbytes})
+        self._values[...] = values
+
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 

@@ -4,6 +4,8 @@ A gated cell stacks its gates' weights: W is (gates, n, hidden), U (gates, hidde
 b (gates, hidden), or None. Vectors are rows, so the equations' W x is written x @ W.
 """
 
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from minigrad.backend import Array, routines, threads
@@ -107,18 +109,17 @@ def _time_loop(
     for i, state in enumerate(first):
         states[i, 0] = state
     pieces = device.split(time, time * batch * (W.size + U.size), PIECES)
-    alone = len(pieces) == 1
+    # Where there is no work to share, BLAS is left as it is: sampling comes here for every token.
+    sharing = nullcontext() if time * batch * U.size < 1 << 18 else threads.serial_blas
 
     def project(piece: slice) -> None:
-        rows = inputs[piece].reshape(-1, n)
-        Wx = device.matmul(rows, W, device.empty((count, len(rows), hidden), dtype))
-        Wx = Wx.reshape(count, -1, batch, hidden).swapaxes(0, 1)
-        device.xp.add(Wx, 0 if b is None else b[:, None], out=gates[piece, :count])
+        Wx = device.matmul(inputs[piece].reshape(-1, n), W).reshape(count, -1, batch, hidden)
+        device.xp.add(Wx.swapaxes(0, 1), 0 if b is None else b[:, None], gates[piece, :count])
 
-    with threads.serial_blas:
-        ahead = [threads.Task(project, piece, alone or not piece.start) for piece in pieces]
-        for piece, projection in zip(pieces, ahead, strict=True):
-            projection.result()
+    with sharing:
+        ahead = [threads.Task(project, piece).result for piece in pieces[1:]]
+        for piece, wait in zip(pieces, [partial(project, pieces[0]), *ahead], strict=True):
+            wait()
             device.loop_forward(cell.forward, gates[piece], _with_end(states, piece), U)
 
     def backward(grad: Array) -> list[Array]:
@@ -132,18 +133,18 @@ def _time_loop(
             rows, hs = inputs[piece].reshape(-1, n), states[0, piece].reshape(-1, hidden)
             by_gate = device.empty((count, *rows.shape), dtype)
             device.matmul(d_Wx, W.swapaxes(1, 2), by_gate)
-            by_gate.sum(axis=0, out=d_inputs[piece].reshape(-1, n))
+            device.sum_rows(by_gate.reshape(count, -1), d_inputs[piece].reshape(-1))
             return [device.matmul(rows.T, d_Wx), device.matmul(hs.T, d_Uh), device.sum_rows(d_Wx)]
 
         behind = []
-        with threads.serial_blas:
+        with sharing:
             for piece in reversed(pieces):
                 shape = (count, piece.stop - piece.start, batch, hidden)
                 d_Wx = device.empty(shape, dtype)
                 d_Uh = d_Wx if cell.same_gradients else device.empty(shape, dtype)
                 saved = (gates[piece], _with_end(states, piece), U_T)
                 device.loop_backward(cell.backward, *saved, d_out[:, piece], d_state, d_Wx, d_Uh)
-                behind.append(threads.Task(weight_gradients, (piece, d_Wx, d_Uh), alone))
+                behind.append(threads.Task(weight_gradients, (piece, d_Wx, d_Uh), len(pieces) == 1))
             d_weights = threads.summed(threads.finish(behind))
         return [d_inputs.swapaxes(0, 1), *d_state, *d_weights]
 
