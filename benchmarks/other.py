@@ -135,16 +135,17 @@ def through_train(name, corpus, steps):
     """Seconds a step in `lm.train`, with its batching, clipping, dropout and bar; and bare."""
     import lm
     from benchmarks import on_minigrad
+    from lm.text import Dataset, load_dataset
 
-    workload = WORKLOADS[name]
+    workload, data = WORKLOADS[name], load_dataset(corpus)
+    data = Dataset(data.vocabulary, data.train, None, None)  # so that no time goes on validation
     options = workload.options() | {"dropout": 0.1, "clip": 1.0, "batch": workload.batch}
     options |= {} if workload.window else {"length": workload.length}
     (_, step), batches = next(on_minigrad.steps(workload, None, "cpu", False)), workload.batches()
     batches, pairs = itertools.cycle(batches), []
     for _ in range(3):
-        history = lm.train(workload.family, corpus, steps=steps, **options).history
-        validating = history[-1].get("valid_seconds", 0)
-        whole = (history[-1]["seconds"] - validating) / steps
+        model = lm.train(workload.family, data, steps=steps, holdout=0, **options)
+        whole = model.record["seconds"] / steps
         pairs.append((whole, seconds_per_call(lambda: step(*next(batches)), 1)))
     return [statistics.median(times) for times in zip(*pairs, strict=True)]
 

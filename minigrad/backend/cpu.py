@@ -26,6 +26,15 @@ def copy_of(values: Any, dtype: Any = None) -> ndarray:
     return np.array(values, dtype, order="C")
 
 
+def packed(x: ndarray) -> ndarray:
+    """x with its elements in order in memory: itself, or a copy in a recycled buffer."""
+    if x.flags.c_contiguous:
+        return x
+    copy = empty(x.shape, x.dtype)
+    copy[...] = x
+    return copy
+
+
 def split(length: int, work: int, most: int = 0) -> list[slice]:
     """Cut range(length) into a part for each thread that the work pays for, or up to `most`."""
     if work < 2 * WORTH_A_THREAD or threads.sharing.active:
@@ -37,12 +46,16 @@ def split(length: int, work: int, most: int = 0) -> list[slice]:
 
 def matmul(a: ndarray, b: ndarray, out: Any = None) -> ndarray:
     """(..., n, k) @ (..., k, m), on several threads when it is large."""
-    work = max(a.size * b.shape[-1], b.size * a.shape[-2])
-    if work < BLAS_THREADS_FROM or threads.sharing.active:
+    work = a.size * b.shape[-1] if a.ndim >= b.ndim else b.size * a.shape[-2]
+    if work < BLAS_THREADS_FROM:
         return np.matmul(a, b, out)
     if out is None:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
+        batch = a.shape[:-2] or b.shape[:-2]
+        if a.ndim > 2 and b.ndim > 2:
+            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         out = empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
+    if threads.sharing.active:
+        return np.matmul(a, b, out)
 
     def by_batch(part: slice) -> None:
         np.matmul(a[part], b[part], out[part])
@@ -105,7 +118,7 @@ def apply(formula: Callable[..., None], jobs: Sequence[Sequence[ndarray]], *numb
         for block in blocks[part]:
             formula(*block, *numbers)
 
-    threads.each(run, split(len(blocks), 30 * size, most=4 * threads.count()))
+    threads.each(run, split(len(blocks), 100 * size, most=4 * threads.count()))
 
 
 def clipping(arrays: Sequence[ndarray], most: float) -> tuple[ndarray, float | None]:
@@ -150,18 +163,28 @@ def where(condition: Any, a: Any, b: Any) -> ndarray:
     """`numpy.where` branches on each element. To keep a or 0, we multiply its bits by 1 or 0."""
     masking = type(b) in (int, float) and b == 0 and getattr(condition, "dtype", None) == np.bool_
     if masking and type(a) is ndarray and a.dtype.kind == "f" and a.size > 256:
-        return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)
+        bits = a.view(f"i{a.itemsize}")
+        out = empty(a.shape, bits.dtype) if a.shape == condition.shape else None
+        return np.multiply(bits, condition, out).view(a.dtype)
     return np.where(condition, a, b)
+
+
+def positive_part(x: Any) -> ndarray:
+    """maximum(x, 0), for which `clip` is three times as fast."""
+    if type(x) is not ndarray or x.size < 4096 or x.dtype.kind != "f":
+        return np.maximum(x, 0)
+    return x.clip(0, np.inf, empty(x.shape, x.dtype))
 
 
 def _scan(ufunc: np.ufunc, x: ndarray) -> ndarray:
     """`ufunc.accumulate` along axis 1 takes an element at a time; a step here takes every lane."""
     if x.size <= 256 * x.shape[1] or x.shape[2] < 8 or x.dtype.kind != "f":
         return ufunc.accumulate(x, axis=1)
-    steps = np.array(x.swapaxes(0, 1), order="C")
-    for before, now in itertools.pairwise(steps):
-        ufunc(before, now, out=now)
-    return steps.swapaxes(0, 1)
+    out = empty(x.shape, x.dtype)
+    before = out[:, 0] = x[:, 0]
+    for new, now in zip(x.swapaxes(0, 1)[1:], out.swapaxes(0, 1)[1:], strict=True):
+        before = ufunc(before, new, out=now)
+    return out
 
 
 def running_sum(x: ndarray) -> ndarray:
@@ -183,7 +206,8 @@ def running_max_gradient(grad: ndarray, x: ndarray, out: ndarray) -> ndarray:
         starts = np.flatnonzero(record.swapaxes(1, 2))
         lanes.reshape(-1)[starts] = np.add.reduceat(grad.swapaxes(1, 2).reshape(-1), starts)
         return lanes.swapaxes(1, 2)
-    taken = np.array(record.swapaxes(0, 1), grad.dtype, order="C")
+    taken = empty(record.swapaxes(0, 1).shape, grad.dtype)
+    taken[...] = record.swapaxes(0, 1)
     owed = np.zeros_like(taken[0])
     for now, arriving in zip(taken[::-1], grad.swapaxes(0, 1)[::-1], strict=True):
         owed += arriving
@@ -193,45 +217,50 @@ def running_max_gradient(grad: ndarray, x: ndarray, out: ndarray) -> ndarray:
 
 
 def softmax_errors(
-    scores: ndarray,
-    fill: Callable[[slice], None],
-    blocks: list[slice],
-    b: Any,
-    targets: ndarray,
-    scale: float,
-) -> tuple[ndarray, ndarray]:
-    """Each row's cross-entropy times a scale, and factors (N, 1) for the gradient of that.
+    product: Callable[[slice], ndarray], blocks: list[slice], b: Any, targets: ndarray, scale: float
+) -> tuple[ndarray, ndarray, list[ndarray]]:
+    """Each row's cross-entropy times a scale; and its gradient, as factors (N, 1) times errors.
 
-    The gradient, scale * (softmax - one-hot), is the factors times what is left in `scores`.
-    `fill(columns)` writes those columns of the logits, less the bias b, into scores (N, V).
+    `product(columns)` gives those columns of the logits (N, V), less the bias b, in a new array.
+    The errors come in the same blocks of columns, and are in proportion to softmax - one-hot.
+
     Softmax is the same whatever is subtracted from a row, and the maximum is subtracted only
     against overflow. So we first try with nothing, which saves two passes over the logits.
     """
-    rows = np.arange(len(scores))
-    picked = np.empty(len(scores), scores.dtype)
 
-    def exponentiate(columns: slice, shift: bool = False) -> ndarray:
-        fill(columns)
-        block = scores[:, columns]
+    def logits(columns: slice) -> ndarray:
+        block = product(columns)
+        return block if b is None else np.add(block, b[columns], block)
+
+    def exponentiate(columns: slice, shift: Any = None) -> tuple:
+        block = logits(columns)
+        size, cells = block.shape[1], block.reshape(-1)
+        rows: Any = slice(None)
+        if len(blocks) > 1:
+            rows = np.flatnonzero((columns.start <= targets) & (targets < columns.stop))
+        at = np.arange(-columns.start, block.size - columns.start, size)[rows] + targets[rows]
         with np.errstate(over="ignore", invalid="ignore"):
-            if b is not None:
-                block += b[columns]
-            if shift:
-                block -= block.max(axis=1, keepdims=True)
-            here: Any = slice(None)
-            if len(blocks) > 1:
-                here = (columns.start <= targets) & (targets < columns.stop)
-            picked[here] = scores[rows[here], targets[here]]
-            np.exp(block, out=block)
-            return matmul(block, constant((block.shape[1], 1), 1, block.dtype))[:, 0]
+            if shift is not None:
+                block -= shift
+            picked = cells[at]
+            np.exp(block, block)
+            return block, rows, at, picked, matmul(block, constant((size, 1), 1, block.dtype))
 
-    totals, *others = threads.each(exponentiate, blocks)
-    for other in others:
-        np.add(totals, np.minimum(other, 1e30), out=totals)
+    def total(parts: list[tuple]) -> ndarray:
+        if len(parts) == 1:
+            return parts[0][-1][:, 0]
+        return np.minimum([part[-1][:, 0] for part in parts], 1e30).sum(axis=0)
+
+    totals = total(parts := threads.each(exponentiate, blocks))
     if len(totals) and not SAFE_TOTALS[0] < totals.min() <= totals.max() < SAFE_TOTALS[1]:
-        totals = exponentiate(slice(0, scores.shape[1]), shift=True)
-    scores[rows, targets] -= totals
-    return np.maximum(np.log(totals) - picked, 0) * scale, (scale / totals)[:, None]
+        tops = threads.each(lambda columns: logits(columns).max(axis=1, keepdims=True), blocks)
+        shifted = functools.partial(exponentiate, shift=np.max(tops, axis=0))
+        totals = total(parts := threads.each(shifted, blocks))
+    losses = np.log(totals)
+    for block, rows, at, picked, _ in parts:
+        losses[rows] -= picked
+        block.reshape(-1)[at] -= totals[rows]
+    return np.maximum(losses, 0) * scale, (scale / totals)[:, None], [part[0] for part in parts]
 
 
 def loop_forward(step: Callable[..., None], gates: ndarray, states: ndarray, U: ndarray) -> None:

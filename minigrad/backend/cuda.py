@@ -17,7 +17,7 @@ from minigrad.backend.cublas import matmul as matmul
 from minigrad.backend.tracing import as_c
 
 xp = cupy
-empty, where = cupy.empty, cupy.where
+empty, packed, where = cupy.empty, cupy.ascontiguousarray, cupy.where
 Array = Any
 
 JOIN_BELOW = 0  # one launch updates many parameters, so there is no need to join small ones
@@ -57,7 +57,7 @@ def _launch(kernel: Any, size: int, *args: Any) -> None:
 
 
 def _ids(ids: Array) -> Array:
-    return cupy.ascontiguousarray(ids, None if ids.dtype.str[1:] in _C_TYPES else np.int64)
+    return packed(ids, None if ids.dtype.str[1:] in _C_TYPES else np.int64)
 
 
 def copy_of(values: Any, dtype: Any = None) -> Array:
@@ -86,7 +86,7 @@ def sum_rows(x: Array, out: Array = None) -> Array:
 
 
 def add_rows(table: Array, ids: Array, rows: Array) -> None:
-    ids, rows = _ids(ids), cupy.ascontiguousarray(rows)
+    ids, rows = _ids(ids), packed(rows)
     _launch(_kernel("add_rows", table.dtype, ids.dtype), rows.size, table, ids, rows, *table.shape)
 
 
@@ -115,10 +115,10 @@ def _formula(formula: Callable[..., None], dtype: np.dtype, arrays: int, kinds: 
 
 def apply(formula: Callable[..., None], jobs: Sequence[Sequence[Array]], *numbers: Any) -> None:
     kernel = _formula(formula, jobs[0][0].dtype, len(jobs[0]), tuple(map(type, numbers)))
-    packed = [[a if a.flags.c_contiguous else a.copy() for a in arrays] for arrays in jobs]
+    whole = [[a if a.flags.c_contiguous else a.copy() for a in arrays] for arrays in jobs]
     given = [n if type(n) is cupy.ndarray else float(n) for n in numbers if n is not None]
-    _launch_jobs(kernel, packed, *given)
-    for array, result in zip(itertools.chain(*jobs), itertools.chain(*packed), strict=True):
+    _launch_jobs(kernel, whole, *given)
+    for array, result in zip(itertools.chain(*jobs), itertools.chain(*whole), strict=True):
         if result is not array:
             array[...] = result
 
@@ -126,7 +126,7 @@ def apply(formula: Callable[..., None], jobs: Sequence[Sequence[Array]], *number
 def clipping(arrays: Sequence[Array], most: float) -> tuple[Array, Array]:
     norm, scale = cupy.zeros((), np.float64), empty((), np.float64)
     for dtype in {array.dtype for array in arrays}:
-        jobs = [[cupy.ascontiguousarray(array)] for array in arrays if array.dtype == dtype]
+        jobs = [[packed(array)] for array in arrays if array.dtype == dtype]
         _launch_jobs(_kernel("add_squares", dtype, JOBS=JOBS, ARRAYS=1), jobs, norm)
     _launch(_kernel("clipping", norm.dtype), 1, norm, scale, float(most))
     return norm, scale
@@ -141,14 +141,18 @@ def dropout_mask(shape: tuple[int, ...], p: float, dtype: np.dtype, rng: Any) ->
 def unfold(x: Array, window: Any, fill: float) -> Array:
     (batch, time, channels), count = x.shape, window.count(x.shape[1])
     out = empty((batch, count, window.width, channels), x.dtype)
-    arrays, sizes = (cupy.ascontiguousarray(x), out), (time, channels, count, *window[:4])
+    arrays, sizes = (packed(x), out), (time, channels, count, *window[:4])
     _launch(_kernel("unfold", x.dtype), out.size, *arrays, float(fill), *sizes)
     return out
 
 
 def fold(windows: Array, window: Any, out: Array) -> None:
     sizes = (*out.shape[1:], windows.shape[1], *window[:4])
-    _launch(_kernel("fold", out.dtype), out.size, cupy.ascontiguousarray(windows), out, *sizes)
+    _launch(_kernel("fold", out.dtype), out.size, packed(windows), out, *sizes)
+
+
+def positive_part(x: Array) -> Array:
+    return cupy.maximum(x, 0)
 
 
 def running_sum(x: Array) -> Array:
@@ -158,8 +162,14 @@ def running_sum(x: Array) -> Array:
 def _along_lanes(name: str, *arrays: Array) -> Array:
     out = empty(arrays[0].shape, arrays[0].dtype)
     before, time, after = out.shape
-    packed = map(cupy.ascontiguousarray, arrays)
-    _launch(_kernel(name, out.dtype), before * after if time else 0, *packed, out, time, after)
+    _launch(
+        _kernel(name, out.dtype),
+        before * after if time else 0,
+        *map(packed, arrays),
+        out,
+        time,
+        after,
+    )
     return out
 
 
@@ -172,22 +182,17 @@ def running_max_gradient(grad: Array, x: Array, out: Array) -> Array:
 
 
 def softmax_errors(
-    scores: Array,
-    fill: Callable[[slice], None],
-    blocks: list[slice],
-    b: Array,
-    targets: Array,
-    scale: float,
-) -> tuple[Array, Array]:
-    (rows, size), targets = scores.shape, _ids(targets)
-    losses = empty(rows, scores.dtype)
+    product: Callable[[slice], Array], blocks: list[slice], b: Array, targets: Array, scale: float
+) -> tuple[Array, Array, list[Array]]:
+    errors, targets = product(blocks[0]), _ids(targets)
+    rows, size = errors.shape
+    losses = empty(rows, errors.dtype)
     if rows:
-        fill(blocks[0])
-        bias = scores if b is None else cupy.ascontiguousarray(b)
+        bias = errors if b is None else packed(b)
         block = min(max(1 << (size // 8).bit_length(), 32), 1024)
-        kernel = _kernel("softmax_errors", scores.dtype, targets.dtype)
-        kernel((rows,), (block,), (scores, bias, targets, losses, scale, int(b is not None), size))
-    return losses, constant((rows, 1), scale, scores.dtype)
+        kernel = _kernel("softmax_errors", errors.dtype, targets.dtype)
+        kernel((rows,), (block,), (errors, bias, targets, losses, scale, int(b is not None), size))
+    return losses, constant((rows, 1), scale, errors.dtype), [errors]
 
 
 @functools.cache
@@ -220,7 +225,7 @@ def _stepper(name: str, step: Any, *arrays: Array) -> tuple[Callable[[int, int],
 
 
 def loop_forward(step: Callable[..., None], gates: Array, states: Array, U: Array) -> None:
-    U, Uh = cupy.ascontiguousarray(U), empty((len(U), *states.shape[2:]), U.dtype)
+    U, Uh = packed(U), empty((len(U), *states.shape[2:]), U.dtype)
     launch, whole = _stepper("loop_forward", step, gates, states, U, Uh)
     if whole:
         return launch(0, len(gates))
@@ -240,7 +245,7 @@ def loop_backward(
     d_Uh: Array,
 ) -> None:
     through_U = empty((len(U_T), *states.shape[2:]), U_T.dtype)
-    arrays = (gates, states, U_T, through_U, cupy.ascontiguousarray(d_out), d_state, d_Wx, d_Uh)
+    arrays = (gates, states, U_T, through_U, packed(d_out), d_state, d_Wx, d_Uh)
     launch, whole = _stepper("loop_backward", step, *arrays)
     if whole:
         return launch(-1, len(gates))

@@ -45,17 +45,15 @@ def backpropagate(
         for parent, share in zip(node.parents, shares):  # noqa: B905
             if share is None:
                 continue
-            if parent in sums or type(share) is Sparse:
-                if parent not in sums and type(parent) is Node:
-                    heappush(waiting, (-parent.order, parent))
-                sums[parent] = _add(sums.get(parent), share, parent in owned)
+            total = sums.get(parent)
+            if total is None and type(parent) is Node:
+                heappush(waiting, (-parent.order, parent))
+            if total is not None or type(share) is Sparse:
+                share = _add(total, share, parent in owned)
                 owned.add(parent)
-            else:
-                sums[parent] = share
-                if type(parent) is Node:
-                    heappush(waiting, (-parent.order, parent))
-                elif node.op.built_in and not observers and _is_new(share, grad):
-                    owned.add(parent)
+            elif type(parent) is not Node and not observers and _is_new(node, share, grad):
+                owned.add(parent)  # which saves copying a weight's gradient
+            sums[parent] = share
         if not retain:
             node.free()
     for leaf, grad in sums.items():
@@ -78,9 +76,9 @@ def _add(total: Array, share: Array, owned: bool) -> Array:
     return total
 
 
-def _is_new(share: Array, grad: Array) -> bool:
+def _is_new(node: Node, share: Array, grad: Array) -> bool:
     """Our own rules return a view of the gradient they were given, a broadcast, or a new array."""
-    if not backend.is_array(share) or not all(share.strides or [0]):
+    if not node.op.built_in or not backend.is_array(share) or not all(share.strides or [0]):
         return False
     return Writes.block(share) != Writes.block(grad) and getattr(share.flags, "writeable", True)
 

@@ -33,13 +33,13 @@ class Fused(Op):
             return Op.__call__(self, *args, **kwargs)
         return self.forward(*args, **kwargs)
 
-    def _run(self, arrays: list, kwargs: dict) -> tuple[Array, Any]:
+    def _run(self, arrays: Sequence, kwargs: dict) -> tuple[Array, Any]:
         try:
             return self.fast(*self._in_one_dtype(arrays), **kwargs)
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise self._explained(error, arrays) from None
 
-    def _in_one_dtype(self, arrays: list) -> list:
+    def _in_one_dtype(self, arrays: Sequence) -> Sequence:
         """Kernels work in place, so all their operands (but token ids) get the widest dtype."""
         skipped = self.names.index("targets") if "targets" in self.names else -1
         dtypes = {a.dtype for i, a in enumerate(arrays) if i != skipped and hasattr(a, "dtype")}

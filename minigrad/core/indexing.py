@@ -7,6 +7,8 @@ import numpy as np
 from minigrad import backend
 from minigrad.backend import Array
 
+_BASIC = {int, slice, type(None), type(...)}  # parts of an index that give a view
+
 
 class Sparse:
     """A gradient of this shape that holds `values` at `index` (a tuple) and zeros elsewhere.
@@ -28,15 +30,18 @@ class Sparse:
     def add_to(self, total: Array) -> None:
         """total[index] += values, but a place that the index names twice gets both values."""
         index, values = self.index, self.values
-        arrays = [part for part in index if backend.is_array(part) and part.dtype.kind != "b"]
-        if not arrays:
+        if _BASIC.issuperset(map(type, index)) or not any(map(_holds_positions, index)):
             total[index] += values
         elif len(index) == 1 and total.flags.c_contiguous and values.size:
             ids = index[0].reshape(-1)
-            table, rows = total.reshape(len(total), -1), values.reshape(len(ids), -1)
-            backend.routines(total).add_rows(table, ids, rows)
+            device, table = backend.routines(total), total.reshape(len(total), -1)
+            device.add_rows(table, ids, device.packed(values).reshape(len(ids), -1))
         else:
             backend.xp(total).add.at(total, index, values)
+
+
+def _holds_positions(part: Any) -> bool:
+    return backend.is_array(part) and part.dtype.kind != "b"
 
 
 def dense(gradient: Any) -> Array:
@@ -47,7 +52,7 @@ def dense(gradient: Any) -> Array:
 def prepare_index(index: Any, array: Array) -> tuple:
     """Any NumPy index as a tuple, with private copies of its arrays on the device of `array`."""
     parts = index if type(index) is tuple else (index,)
-    if all(type(part) in (int, slice) or part is None or part is ... for part in parts):
+    if _BASIC.issuperset(map(type, parts)):
         return parts
     parts = tuple(_on_host(getattr(part, "array", part)) for part in parts)
     if backend.device_of(array) == "cpu":

@@ -74,18 +74,24 @@ class Op:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self.arity:
             args, kwargs = self._bind(args, kwargs)
+        return self.apply(args, kwargs)
+
+    def apply(self, args: tuple, kwargs: dict) -> Any:
+        """Run the op on all its arguments, and record it if any of them needs a gradient."""
         for first in args:
             if isinstance(first, Tensor):
                 break
         else:
-            return self._run([np.array(a) if type(a) is list else a for a in args], kwargs)[0]
+            if list in map(type, args):
+                args = tuple(np.array(arg) if type(arg) is list else arg for arg in args)
+            return self._run(args, kwargs)[0]
 
         recording, _, observers = mode.get()
         arrays, parents, needed = [], [], False
         for arg in args:
             parent = None
             if isinstance(arg, Tensor):
-                if type(arg.array) is not type(first.array):
+                if arg is not first and type(arg.array) is not type(first.array):
                     raise DeviceError(
                         f"{self.name}: one tensor is on {first.device} and another on "
                         f"{arg.device}. Move one with .to({first.device!r})"
@@ -121,13 +127,13 @@ class Op:
                 raise TypeError(f"{self.name}: {name} is an option, and can't be a tensor")
         return args, self.keywords | kwargs
 
-    def _run(self, arrays: list, kwargs: dict) -> tuple[Array, Any]:
+    def _run(self, arrays: Sequence, kwargs: dict) -> tuple[Array, Any]:
         try:
             return self.forward(*(arrays if self.built_in else _copies(arrays)), **kwargs), None
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise self._explained(error, arrays) from None
 
-    def _explained(self, error: Exception, arrays: list) -> Exception:
+    def _explained(self, error: Exception, arrays: Sequence) -> Exception:
         """The same kind of error, naming this op and its shapes."""
         kinds = (MemoryError, ValueError, IndexError, TypeError)
         kind = next(kind for kind in kinds if isinstance(error, kind))
@@ -157,27 +163,24 @@ class Op:
 
     def gradients(self, node: Node, grad: Array) -> list[Any]:
         """Each argument's share of `grad`, in its shape and dtype, or None if it needs none."""
-        args, out = node.args, node.out
-        if isinstance(grad, Tensor):
+        args, out, recorded = node.args, node.out, isinstance(grad, Tensor)
+        if recorded:
             args, out = as_tensors(node), Tensor(out, True, node)
         if not self.built_in:
             grad, out, *args = _copies([grad, out, *args])
-        together = self._all_shares(node, grad, out, args) if not self.rules else ()
-        shares: list[Any] = []
+        rules, shares = self.rules, []
+        together = () if rules else self._all_shares(node, grad, out, args)
         for i, parent in enumerate(node.parents):
             share = None
             if parent is not None and parent.requires_grad:
-                if i in self.rules:
-                    share = self.rules[i](grad, out, *args, **node.kwargs)
+                if i in rules:
+                    share = rules[i](grad, out, *args, **node.kwargs)
                 elif i < len(together):
                     share = together[i]
-                given = node.args[i]
-                if not (
-                    type(share) is type(grad) is np.ndarray
-                    and share.shape == given.shape
-                    and share.dtype is given.dtype
-                ):
-                    share = self._fitted(share, node, i, isinstance(grad, Tensor))
+                given = args[i]
+                fits = type(share) is type(given) is np.ndarray and share.dtype is given.dtype
+                if not fits or share.shape != given.shape:
+                    share = self._fitted(share, node, i, recorded)
             shares.append(share)
         return shares
 
@@ -187,7 +190,7 @@ class Op:
                 f"{self.name} has no derivative: declare it with @{self.name}.backward"
             )
         shares = self.rule(grad, out, *args, **node.kwargs)
-        shares = shares if isinstance(shares, tuple | list) else (shares,)
+        shares = shares if isinstance(shares, (tuple, list)) else (shares,)
         if len(shares) > len(args):
             raise GraphError(f"{self.name}: {len(shares)} gradients for {len(args)} arguments")
         return shares
@@ -252,7 +255,7 @@ def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
     return grad.sum(axis=tuple(i for i, n in enumerate(padded) if n == 1)).reshape(shape)
 
 
-def _copies(values: list) -> list:
+def _copies(values: Sequence) -> list:
     """For a user's op, so that a line such as `grad[x < 0] = 0` spoils nothing outside it."""
     return [_copy(value) for value in values]
 

@@ -22,11 +22,11 @@ def _method(name: str) -> Callable[..., Tensor]:
 
 
 def _operator(name: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: OPS[name](self, other)
+    return lambda self, other: OPS[name].apply((self, other), {})
 
 
 def _reflected(name: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: OPS[name](other, self)
+    return lambda self, other: OPS[name].apply((other, self), {})
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
@@ -202,7 +202,7 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return OPS["getitem"](self, prepare_index(index, self.array))
+        return OPS["getitem"].apply((self, prepare_index(index, self.array)), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if mode.get().recording and (self.requires_grad or getattr(value, "requires_grad", False)):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minigrad.backend import Array, xp
+from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op
 from minigrad.ops.elementwise import exp, where
 
@@ -35,7 +35,7 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 @op
 def relu(x: Array) -> Array:
     """max(x, 0). At 0 the gradient is 0."""
-    return xp(x).clip(x, 0, math.inf)  # three times as fast as NumPy's maximum(x, 0)
+    return routines(x).positive_part(x)
 
 
 @relu.backward

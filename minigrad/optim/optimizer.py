@@ -82,12 +82,13 @@ class Optimizer:
                 small.append(p)
             else:
                 jobs.append([p.array, p.grad.array.astype(dtype, copy=False), *self._state(p)])
+        w, pieces, *state = self._joined_arrays(small) if small else (None, [])
         if small:
-            w = np.concatenate([p.array for p in small], axis=None)
+            np.concatenate([p.array for p in small], axis=None, out=w)
             g = np.concatenate([p.grad.array for p in small], axis=None, dtype=dtype)
-            jobs.append([w, g, *self._joined_state(small)])
+            jobs.append([w, g, *state])
         device.apply(type(self).update, jobs, *constants)
-        for p, values in zip(small, _pieces(jobs[-1][0], small), strict=True):
+        for p, values in zip(small, pieces, strict=True):
             p.array[...] = values
 
     def _state(self, p: Tensor) -> list[Array]:
@@ -100,16 +101,20 @@ class Optimizer:
             self._joined.clear()
         return state
 
-    def _joined_state(self, group: list[Tensor]) -> list[Array]:
-        """The group's state as whole vectors, of which each parameter's state becomes a view."""
-        key = (tuple(map(id, group)), type(group[0].array), group[0].array.dtype)
+    def _joined_arrays(self, group: list[Tensor]) -> list[Any]:
+        """Room for the group's weights as one vector, its pieces, and the state as such vectors.
+
+        Each parameter's own state becomes a view of those.
+        """
+        key = (tuple(map(id, group)), group[0].dtype)
         if key not in self._joined:
             states = zip(*[self._state(p) for p in group], strict=True)
             joined = [np.concatenate(state, axis=None) for state in states]
             for p, *views in zip(group, *[_pieces(whole, group) for whole in joined], strict=True):
                 self.state[p] = views
+            w = np.empty(sum(p.size for p in group), group[0].dtype)
             self._joined = {k: v for k, v in self._joined.items() if set(k[0]).isdisjoint(key[0])}
-            self._joined[key] = joined
+            self._joined[key] = [w, _pieces(w, group), *joined]
         return self._joined[key]
 
     def state_dict(self) -> dict[str, np.ndarray]:

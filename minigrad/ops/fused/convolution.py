@@ -53,8 +53,8 @@ def _(x: Array, W: Array, b: Array, window: Window) -> tuple[Array, Backward]:
 
         def one_part(job: tuple[slice, Array]) -> tuple[Array, Array]:
             part, windows = job
-            rows = device.xp.ascontiguousarray(grad[part]).reshape(-1, filters)
-            d_windows = device.matmul(rows, weights.T, device.empty(windows.shape, x.dtype))
+            rows = device.packed(grad[part]).reshape(-1, filters)
+            d_windows = device.matmul(rows, weights.T)
             device.fold(d_windows.reshape(shape), window, d_x[part])
             return device.matmul(windows.T, rows), device.sum_rows(rows)
 

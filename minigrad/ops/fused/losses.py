@@ -4,6 +4,7 @@ With a large vocabulary this is most of a language model's work. The gradient of
 softmax - one-hot, so the kernels keep just that one (N, V) array, and never form another.
 """
 
+import itertools
 from typing import Any
 
 from minigrad.backend import Array, routines, threads, xp
@@ -13,6 +14,7 @@ from minigrad.core.indexing import checked_ids
 from minigrad.core.structure import getitem
 from minigrad.ops.activations import log_softmax
 from minigrad.ops.layers import affine
+from minigrad.ops.shapes import split
 
 BLOCK = 1 << 19  # logits that one thread works on at a time
 
@@ -85,17 +87,21 @@ def _pick(x: Array, targets: Array) -> Array:
 @_cross_entropy.kernel
 def _(logits: Array, targets: Array, reduction: str) -> tuple[Array, Backward]:
     device, rows = routines(logits), as_rows(logits)
-    errors = device.empty(rows.shape, rows.dtype)
-
-    def fill(columns: slice) -> None:
-        errors[:, columns] = rows[:, columns]
-
     blocks = device.split(rows.shape[1], 50 * rows.size if rows.shape[1] > 1000 else 0)
+
+    def copy(columns: slice) -> Array:
+        block = device.empty(rows[:, columns].shape, rows.dtype)
+        block[...] = rows[:, columns]
+        return block
+
     scale = _scale(targets, reduction)
-    losses, factors = device.softmax_errors(errors, fill, blocks, None, targets.reshape(-1), scale)
+    losses, factors, errors = device.softmax_errors(copy, blocks, None, targets.reshape(-1), scale)
 
     def backward(grad: Array) -> list[Array]:
-        return [(errors * (grad.reshape(-1, 1) * factors)).reshape(logits.shape)]
+        weights, d_rows = grad.reshape(-1, 1) * factors, device.empty(rows.shape, rows.dtype)
+        for columns, block in zip(blocks, errors, strict=True):
+            device.xp.multiply(block, weights, d_rows[:, columns])
+        return [d_rows.reshape(logits.shape)]
 
     return _reduce(losses, targets.shape, reduction), backward
 
@@ -114,41 +120,66 @@ def _affine_cross_entropy(
 @_affine_cross_entropy.kernel
 def _(targets: Array, b: Array, *terms: Array, reduction: str) -> tuple[Array, Backward]:
     # Each thread takes blocks of the vocabulary, and finishes one while it is still in the cache.
-    xs, Ws = [as_rows(x) for x in terms[::2]], terms[1::2]
-    device, size = routines(xs[0]), Ws[0].shape[1]
-    errors = device.empty((len(xs[0]), size), xs[0].dtype)
-    most = 2 * min(errors.size // BLOCK // 2 + 1, size // 512) or 1
-    blocks = device.split(size, len(errors) * sum([W.size for W in Ws]), most)
+    device, Ws, size = routines(terms[0]), terms[1::2], terms[1].shape[1]
+    xs = [as_rows(device.packed(x)) for x in terms[::2]]
+    most = 2 * min(targets.size * size // BLOCK // 2 + 1, size // 512) or 1
+    blocks = device.split(size, targets.size * sum([W.size for W in Ws]), most)
 
-    def fill(columns: slice) -> None:
-        logits = device.matmul(xs[0], Ws[0][:, columns], errors[:, columns])
-        for x, W in zip(xs[1:], Ws[1:], strict=True):
-            logits += device.matmul(x, W[:, columns], device.empty(logits.shape, x.dtype))
+    def product(columns: slice) -> Array:
+        logits = device.matmul(xs[0], Ws[0][:, columns])
+        for i in range(1, len(xs)):
+            logits += device.matmul(xs[i], Ws[i][:, columns])
+        return logits
 
     scale = _scale(targets, reduction)
-    losses, factors = device.softmax_errors(errors, fill, blocks, b, targets.reshape(-1), scale)
+    losses, factors, errors = device.softmax_errors(product, blocks, b, targets.reshape(-1), scale)
 
     def backward(grad: Array) -> list[Array]:
-        # Scaling the rows of x (N, n) is much cheaper than scaling those of the errors (N, V).
         weights = grad.reshape(-1, 1) * factors
-        scaled = [x * weights for x in xs]
-        d_b, d_Ws = device.empty((1, size), errors.dtype), [_laid_out_like(W) for W in Ws]
-
-        def one_block(columns: slice) -> list[Array]:
-            block = errors[:, columns]
-            device.matmul(weights.T, block, d_b[:, columns])
-            for x, d_W in zip(scaled, d_Ws, strict=True):
-                device.matmul(x.T, block, d_W[:, columns])
-            return [device.matmul(block, W[:, columns].T) for W in Ws]
-
-        shares = [None, d_b[0]]
-        d_xs = threads.summed(threads.each(one_block, blocks))
+        if len(blocks) > 1:
+            d_xs, d_Ws, d_b = _gradients_by_block(xs, Ws, weights, blocks, errors)
+        else:
+            d_logits = device.xp.multiply(
+                errors[0], weights, device.empty(errors[0].shape, weights.dtype)
+            )
+            d_xs = [device.matmul(d_logits, W.T) for W in Ws]
+            d_Ws = [
+                device.matmul(x.T, d_logits, _laid_out_like(W)) for x, W in zip(xs, Ws, strict=True)
+            ]
+            d_b = device.sum_rows(d_logits)
+        shares = [None, d_b]
         for x, d_x, d_W in zip(terms[::2], d_xs, d_Ws, strict=True):
-            d_x *= weights
             shares += [d_x.reshape(x.shape), d_W]
         return shares
 
     return _reduce(losses, targets.shape, reduction), backward
+
+
+def _gradients_by_block(
+    xs: list[Array], Ws: tuple, weights: Array, blocks: list[slice], errors: list[Array]
+) -> tuple[list[Array], list[Array], Array]:
+    """The gradients of the xs, the Ws and b, where that of the logits is weights * errors.
+
+    Weighting the rows of x (N, n) is much cheaper than weighting those of the errors (N, V).
+    """
+    device, size = routines(weights), Ws[0].shape[1]
+    weighted = [x * weights for x in xs] + [weights]  # b is the weight of an input that is always 1
+    if all(W.flags.c_contiguous for W in Ws):  # then one product gives all the weights' gradients
+        joined = device.xp.concatenate(weighted, axis=1)
+        products = [(joined, device.empty((joined.shape[1], size), joined.dtype))]
+        *d_Ws, d_b = split(products[0][1], list(itertools.accumulate(map(len, Ws))))
+    else:
+        d_Ws, d_b = [_laid_out_like(W) for W in Ws], device.empty((1, size), weights.dtype)
+        products = list(zip(weighted, [*d_Ws, d_b], strict=True))
+
+    def one_block(job: tuple[slice, Array]) -> list[Array]:
+        columns, block = job
+        for x, d_W in products:
+            device.matmul(x.T, block, d_W[:, columns])
+        return [device.matmul(block, W[:, columns].T) for W in Ws]
+
+    d_xs = threads.summed(threads.each(one_block, list(zip(blocks, errors, strict=True))))
+    return [d_x * weights for d_x in d_xs], d_Ws, d_b[0]
 
 
 def _laid_out_like(W: Array) -> Array:

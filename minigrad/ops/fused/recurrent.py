@@ -15,7 +15,7 @@ from minigrad.ops.fused import cells
 from minigrad.ops.layers import affine
 from minigrad.ops.shapes import stack
 
-PIECES = 5  # of the sequence, at most: one thread loops through one while another serves the next
+PIECES = 6  # of the sequence, at most: one thread loops through one while another serves the next
 
 
 def _steps(x: Array) -> list[Array]:
@@ -103,7 +103,7 @@ def _time_loop(
     _check_shapes(count, x, first, W, U, b)
     device, dtype = routines(x), x.dtype
     (batch, time, n), hidden = x.shape, U.shape[-1]
-    inputs = device.xp.ascontiguousarray(x.swapaxes(0, 1))
+    inputs = device.packed(x.swapaxes(0, 1))
     gates = device.empty((time, cell.slots, batch, hidden), dtype)
     states = device.empty((len(first), time + 1, batch, hidden), dtype)
     for i, state in enumerate(first):
@@ -123,18 +123,21 @@ def _time_loop(
             device.loop_forward(cell.forward, gates[piece], _with_end(states, piece), U)
 
     def backward(grad: Array) -> list[Array]:
-        d_out, U_T = grad.swapaxes(1, 2), device.xp.ascontiguousarray(U.swapaxes(1, 2))
+        d_out, U_T = grad.swapaxes(1, 2), device.packed(U.swapaxes(1, 2))
         d_state = device.xp.zeros((len(first), batch, hidden), dtype)
         d_inputs = device.empty(inputs.shape, dtype)
 
-        def weight_gradients(job: tuple[slice, Array, Array]) -> list[Array]:
-            piece, d_Wx, d_Uh = job
-            d_Wx, d_Uh = d_Wx.reshape(count, -1, hidden), d_Uh.reshape(count, -1, hidden)
-            rows, hs = inputs[piece].reshape(-1, n), states[0, piece].reshape(-1, hidden)
-            by_gate = device.empty((count, *rows.shape), dtype)
-            device.matmul(d_Wx, W.swapaxes(1, 2), by_gate)
-            device.sum_rows(by_gate.reshape(count, -1), d_inputs[piece].reshape(-1))
-            return [device.matmul(rows.T, d_Wx), device.matmul(hs.T, d_Uh), device.sum_rows(d_Wx)]
+        def through_W(job: tuple[slice, Array]) -> list[Array]:
+            piece, d_Wx = job[0], job[1].reshape(count, -1, hidden)
+            d_rows = d_inputs[piece].reshape(1, -1, n)
+            by_gate = device.matmul(d_Wx, W.swapaxes(1, 2), d_rows if count == 1 else None)
+            if count > 1:
+                device.sum_rows(by_gate.reshape(count, -1), d_rows.reshape(-1))
+            return [device.matmul(inputs[piece].reshape(-1, n).T, d_Wx), device.sum_rows(d_Wx)]
+
+        def through_U(job: tuple[slice, Array]) -> list[Array]:
+            hs, d_Uh = states[0, job[0]].reshape(-1, hidden), job[1].reshape(count, -1, hidden)
+            return [device.matmul(hs.T, d_Uh)]
 
         behind = []
         with sharing:
@@ -144,9 +147,11 @@ def _time_loop(
                 d_Uh = d_Wx if cell.same_gradients else device.empty(shape, dtype)
                 saved = (gates[piece], _with_end(states, piece), U_T)
                 device.loop_backward(cell.backward, *saved, d_out[:, piece], d_state, d_Wx, d_Uh)
-                behind.append(threads.Task(weight_gradients, (piece, d_Wx, d_Uh), len(pieces) == 1))
-            d_weights = threads.summed(threads.finish(behind))
-        return [d_inputs.swapaxes(0, 1), *d_state, *d_weights]
+                behind.append(threads.Task(through_W, (piece, d_Wx), len(pieces) == 1))
+                behind.append(threads.Task(through_U, (piece, d_Uh), len(pieces) == 1))
+            results = threads.finish(behind)
+        (d_W, d_b), (d_U,) = threads.summed(results[::2]), threads.summed(results[1::2])
+        return [d_inputs.swapaxes(0, 1), *d_state, d_W, d_U, d_b]
 
     return states[:, 1:].swapaxes(1, 2), backward
 
