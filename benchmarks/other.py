@@ -7,6 +7,7 @@ The n-gram rows and the cost of `lm train` read the corpora `ptb` and `shakespea
 
 import argparse
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -101,8 +102,10 @@ def scoring(library, name):
 
 
 def command(*words):
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as after pip install
+
     def run():
-        subprocess.run([sys.executable, *words], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([sys.executable, *words], check=True, stdout=subprocess.DEVNULL, env=cached)
 
     return seconds_per_call(run, 1)
 

@@ -23,16 +23,16 @@ SAFE_TOTALS = (1e-18, 1e18)  # sums of exponentials that leave float32 room on b
 
 def copy_of(values: Any, dtype: Any = None) -> ndarray:
     """A copy of the values on this device."""
-    return np.array(values, dtype, order="C")
+    if type(values) is not ndarray or values.size < BLOCK:
+        return np.array(values, dtype, order="C")
+    copy = empty(values.shape, np.dtype(dtype or values.dtype))
+    copy[...] = values
+    return copy
 
 
 def packed(x: ndarray) -> ndarray:
-    """x with its elements in order in memory: itself, or a copy in a recycled buffer."""
-    if x.flags.c_contiguous:
-        return x
-    copy = empty(x.shape, x.dtype)
-    copy[...] = x
-    return copy
+    """x with its elements in order in memory: itself, or a copy."""
+    return x if x.flags.c_contiguous else copy_of(x)
 
 
 def split(length: int, work: int, most: int = 0) -> list[slice]:
@@ -89,7 +89,7 @@ def sum_rows(x: ndarray, out: Any = None) -> ndarray:
 
 
 def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
-    """table[ids[i]] += rows[i] for every i, in a contiguous table (V, d). Ids may repeat."""
+    """table[ids[i]] += rows[i] for every i, in contiguous arrays. Ids may repeat."""
     size, width = table.shape
     if size <= 128:
         one_hot = np.zeros((size, len(ids)), table.dtype)
@@ -99,6 +99,10 @@ def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
         if np.isfinite(sums).all():  # or 0 * inf has spread to rows that were never looked up
             table += sums
             return
+    if width % 2 == 0 and table.dtype == rows.dtype and table.dtype.char in "fd":
+        # `add.at` takes an element at a time, so let each element be a pair: a complex number.
+        pair = table.dtype.char.upper()
+        table, rows, width = table.view(pair), rows.view(pair), width // 2
     cells = ids.astype(np.intp)[:, None] * width + np.arange(width)
     np.add.at(table.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 Array = Any
 # cuBLAS computes α a b + β out, and wants α = 1 and β = 0 by their addresses.
-_FACTORS = [np.array([1, 0], np.float32), np.array([1, 0], np.float64)]
+_FACTORS = [np.array([1, 0], dtype) for dtype in ("float32", "float64")]
 _ADDRESSES = {pair.itemsize: (pair.ctypes.data, pair[1:].ctypes.data) for pair in _FACTORS}
 
 

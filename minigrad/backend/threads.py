@@ -5,6 +5,7 @@ BLAS is held to one thread meanwhile: its idle threads would spin on the cores t
 We use as many threads as BLAS would have, so OPENBLAS_NUM_THREADS limits both.
 """
 
+import contextvars
 import functools
 import os
 import threading
@@ -82,7 +83,8 @@ class Task:
         self.future = None
         if not alone and count() > 1 and not sharing.active:
             self.run = functools.partial(_run_part, function, part)
-            self.future = _pool(os.getpid()).submit(self.run)
+            settings = contextvars.copy_context()  # np.errstate among them
+            self.future = _pool(os.getpid()).submit(settings.run, self.run)
 
     def result(self) -> Any:
         if self.future is None or self.future.cancel():

@@ -118,7 +118,7 @@ class OpCall(Call):
 def _raw_shares(node: Node, grad: Any) -> list[Any]:
     op, given = node.op, (grad, node.out, *node.args)
     if not op.rules:
-        return list(op._all_shares(node, grad, node.out, node.args))
+        return list(op._all_shares(node, (grad, node.out, *node.args)))
     wanted = [i in op.rules and parent is not None for i, parent in enumerate(node.parents)]
     return [op.rules[i](*given, **node.kwargs) if yes else None for i, yes in enumerate(wanted)]
 

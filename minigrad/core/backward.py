@@ -48,8 +48,14 @@ def backpropagate(
             total = sums.get(parent)
             if total is None and type(parent) is Node:
                 heappush(waiting, (-parent.order, parent))
-            if total is not None or type(share) is Sparse:
-                share = _add(total, share, parent in owned)
+            if type(share) is Sparse:
+                share = _add_sparse(total, share, parent in owned)
+                owned.add(parent)
+            elif parent in owned:
+                total += share  # on Tensors that are being recorded, this makes a new one
+                share = total
+            elif total is not None:
+                share = total + share
                 owned.add(parent)
             elif type(parent) is not Node and not observers and _is_new(node, share, grad):
                 owned.add(parent)  # which saves copying a weight's gradient
@@ -62,17 +68,12 @@ def backpropagate(
     return found
 
 
-def _add(total: Array, share: Array, owned: bool) -> Array:
-    """total + share, in an array of our own."""
-    if type(share) is Sparse:
-        if total is None:
-            return share.dense()
-        total = total if owned and backend.is_array(total) else _copy(total)
-        share.add_to(total)
-        return total
-    if not owned:
-        return total + share
-    total += share  # on Tensors that are being recorded, this makes a new one
+def _add_sparse(total: Array, share: Sparse, owned: bool) -> Array:
+    """total + share, in an array of our own. There may be no total yet."""
+    if total is None:
+        return share.dense()
+    total = total if owned and backend.is_array(total) else _copy(total)
+    share.add_to(total)
     return total
 
 
@@ -84,7 +85,7 @@ def _is_new(node: Node, share: Array, grad: Array) -> bool:
 
 
 def _copy(grad: Array) -> Array:
-    return grad * 1 if hasattr(grad, "node") else backend.xp(grad).array(grad, order="C")
+    return grad * 1 if hasattr(grad, "node") else backend.routines(grad).copy_of(grad)
 
 
 def _check_values(node: Node) -> None:

@@ -51,7 +51,8 @@ class Fused(Op):
             for i, a in enumerate(arrays)
         ]
 
-    def _all_shares(self, node: Node, grad: Array, out: Array, args: list) -> Sequence[Any]:
+    def _all_shares(self, node: Node, given: tuple) -> Sequence[Any]:
+        grad, _, *args = given
         if not isinstance(grad, Tensor):
             return node.saved(grad)
         # A kernel's gradient is a constant to the graph, so higher derivatives replay the

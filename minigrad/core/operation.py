@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from minigrad import backend
 from minigrad.backend import Array, DeviceError
@@ -108,7 +109,7 @@ class Op:
 
         started = perf_counter() if observers else 0.0
         out, saved = self._run(arrays, kwargs)
-        if type(out) is not np.ndarray or out.dtype is not FLOAT32:
+        if type(out) is not ndarray or out.dtype is not FLOAT32:
             out = self._tidy(out, arrays)
             needed = needed and out.dtype.kind == "f"  # comparisons have no derivative
         node = Node(self, arrays, kwargs, parents, out, saved, scope.get()) if needed else None
@@ -129,6 +130,8 @@ class Op:
 
     def _run(self, arrays: Sequence, kwargs: dict) -> tuple[Array, Any]:
         try:
+            if self.built_in and not kwargs:
+                return self.forward(*arrays), None
             return self.forward(*(arrays if self.built_in else _copies(arrays)), **kwargs), None
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise self._explained(error, arrays) from None
@@ -163,36 +166,41 @@ class Op:
 
     def gradients(self, node: Node, grad: Array) -> list[Any]:
         """Each argument's share of `grad`, in its shape and dtype, or None if it needs none."""
-        args, out, recorded = node.args, node.out, isinstance(grad, Tensor)
+        recorded = isinstance(grad, Tensor)
         if recorded:
-            args, out = as_tensors(node), Tensor(out, True, node)
+            given = (grad, Tensor(node.out, True, node), *as_tensors(node))
+        else:
+            given = (grad, node.out, *node.args)
         if not self.built_in:
-            grad, out, *args = _copies([grad, out, *args])
-        rules, shares = self.rules, []
-        together = () if rules else self._all_shares(node, grad, out, args)
-        for i, parent in enumerate(node.parents):
-            share = None
+            given = tuple(_copies(given))
+        rules, shares, i = self.rules, [], 0
+        together = () if rules else self._all_shares(node, given)
+        for parent in node.parents:
+            share: Any = None
             if parent is not None and parent.requires_grad:
                 if i in rules:
-                    share = rules[i](grad, out, *args, **node.kwargs)
+                    share = rules[i](*given, **node.kwargs) if node.kwargs else rules[i](*given)
                 elif i < len(together):
                     share = together[i]
-                given = args[i]
-                fits = type(share) is type(given) is np.ndarray and share.dtype is given.dtype
-                if not fits or share.shape != given.shape:
+                arg = given[2 + i]
+                fits = type(share) is type(arg) is ndarray and share.dtype is arg.dtype
+                if not fits or share.shape != arg.shape:
                     share = self._fitted(share, node, i, recorded)
             shares.append(share)
+            i += 1  # noqa: SIM113 (this loop is hot enough for `enumerate` to show)
         return shares
 
-    def _all_shares(self, node: Node, grad: Array, out: Array, args: list) -> Sequence[Any]:
+    def _all_shares(self, node: Node, given: tuple) -> Sequence[Any]:
+        """The gradients from a rule for all the inputs. `given` is (grad, out, *args)."""
         if self.rule is None:
             raise GraphError(
                 f"{self.name} has no derivative: declare it with @{self.name}.backward"
             )
-        shares = self.rule(grad, out, *args, **node.kwargs)
-        shares = shares if isinstance(shares, (tuple, list)) else (shares,)
-        if len(shares) > len(args):
-            raise GraphError(f"{self.name}: {len(shares)} gradients for {len(args)} arguments")
+        shares = self.rule(*given, **node.kwargs)
+        if not isinstance(shares, (tuple, list)):
+            return (shares,)
+        if len(shares) > len(node.args):
+            raise GraphError(f"{self.name}: {len(shares)} gradients for {len(node.args)} arguments")
         return shares
 
     def _fitted(self, share: Any, node: Node, i: int, recorded: bool) -> Any:

@@ -108,12 +108,13 @@ def maxout(x: Array, pieces: int = 2) -> Array:
 def softmax(x: Array, axis: int = -1) -> Array:
     """eˣ / Σ eˣ. Subtracting the maximum first changes nothing, but prevents overflow."""
     e = xp(x).exp(x - x.max(axis=axis, keepdims=True))
-    return e / e.sum(axis=axis, keepdims=True)
+    e /= e.sum(axis=axis, keepdims=True)
+    return e
 
 
 @softmax.backward
 def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
-    return out * (grad - (grad * out).sum(axis=axis, keepdims=True))
+    return (grad - (grad * out).sum(axis=axis, keepdims=True)) * out
 
 
 @op

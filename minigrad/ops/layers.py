@@ -42,7 +42,7 @@ def _(grad: Array, out: Array, x: Array, W: Array, b: Array) -> Array:
 
 def embedding(table: Array, ids: Any) -> Array:
     """Rows of a table (V, d), by their ids (...) -> (..., d). An id outside it is an error."""
-    return _embedding(table, checked_ids(ids, len(table), "embedding: the ids"))
+    return _embedding(table, checked_ids(ids, len(table), f"embedding in {table.shape}: the ids"))
 
 
 @op

@@ -90,9 +90,7 @@ def _(logits: Array, targets: Array, reduction: str) -> tuple[Array, Backward]:
     blocks = device.split(rows.shape[1], 50 * rows.size if rows.shape[1] > 1000 else 0)
 
     def copy(columns: slice) -> Array:
-        block = device.empty(rows[:, columns].shape, rows.dtype)
-        block[...] = rows[:, columns]
-        return block
+        return device.copy_of(rows[:, columns])
 
     scale = _scale(targets, reduction)
     losses, factors, errors = device.softmax_errors(copy, blocks, None, targets.reshape(-1), scale)

@@ -25,19 +25,27 @@ def _(x: Array, gain: Array, bias: Array, eps: float) -> tuple[Array, Backward]:
     def mean(values: Array) -> Array:
         return device.matmul(values, averager)  # much faster than `mean` along a short axis
 
-    unit = rows - mean(rows)
-    scale = (mean(unit * unit) + eps) ** -0.5
+    def buffer() -> Array:
+        return device.empty(rows.shape, x.dtype)
+
+    np = device.xp
+    unit = np.subtract(rows, mean(rows), buffer())
+    out = np.multiply(unit, unit, buffer())
+    scale = (mean(out) + eps) ** -0.5
     unit *= scale
-    out = unit.copy() if gain is None else unit * gain
+    np.multiply(unit, 1 if gain is None else gain, out)
     if bias is not None:
         out += bias
 
     def backward(grad: Array) -> list[Array]:
-        grad = as_rows(grad)
-        d_unit = grad if gain is None else grad * gain
-        d_x = d_unit - mean(d_unit)
-        d_x -= unit * mean(d_unit * unit)
+        # With d = grad * gain: d_x = (d - mean(d) - unit * mean(d * unit)) * scale.
+        grad, gains = as_rows(grad), averager if gain is None else averager * gain[:, None]
+        product = np.multiply(grad, unit, buffer())
+        d_gain, along_unit = device.sum_rows(product), device.matmul(product, gains)
+        d_x = np.multiply(grad, 1 if gain is None else gain, buffer())
+        d_x -= device.matmul(grad, gains)
+        d_x -= np.multiply(unit, along_unit, product)
         d_x *= scale
-        return [d_x.reshape(x.shape), device.sum_rows(grad * unit), device.sum_rows(grad)]
+        return [d_x.reshape(x.shape), d_gain, device.sum_rows(grad)]
 
     return out.reshape(x.shape), backward

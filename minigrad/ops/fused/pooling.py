@@ -67,7 +67,8 @@ def _max_pool1d(x: Array, window: Window) -> Array:
 @_max_pool1d.kernel
 def _(x: Array, window: Window) -> tuple[Array, Backward]:
     # A knock-out tournament: each round takes the larger of two windows, which doubles the width.
-    device, width, rounds = routines(x), 1, []
+    device, width = routines(x), 1
+    rounds: list[tuple] = []
     best = pad(x, ((0, 0), (window.before, window.after), (0, 0)), -math.inf)
     while not rounds or width < window.width:
         gap = min(width, window.width - width)

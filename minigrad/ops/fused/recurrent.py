@@ -5,7 +5,6 @@ b (gates, hidden), or None. Vectors are rows, so the equations' W x is written x
 """
 
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from minigrad.backend import Array, routines, threads
@@ -117,9 +116,9 @@ def _time_loop(
         device.xp.add(Wx.swapaxes(0, 1), 0 if b is None else b[:, None], gates[piece, :count])
 
     with sharing:
-        ahead = [threads.Task(project, piece).result for piece in pieces[1:]]
-        for piece, wait in zip(pieces, [partial(project, pieces[0]), *ahead], strict=True):
-            wait()
+        ahead = [threads.Task(project, piece, alone=not piece.start) for piece in pieces]
+        for piece, projection in zip(pieces, ahead, strict=True):
+            projection.result()
             device.loop_forward(cell.forward, gates[piece], _with_end(states, piece), U)
 
     def backward(grad: Array) -> list[Array]:
