@@ -20,7 +20,7 @@ MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within 
 EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
-SPEED = 2.5e10  # about how many weights two cores apply to tokens in a second of training
+SPEED = 4e10  # about how many weights two cores apply to tokens in a second of training
 
 # The learning rate and weight decay of each optimizer but AdamW, whose rate is in `training`.
 OTHER_OPTIMIZERS = {
@@ -32,16 +32,19 @@ OTHER_OPTIMIZERS = {
 
 def shape_for_words(name: str, size: int) -> Settings:
     """A family's options for a text of `size` words."""
-    d = 64 if size < 20_000 else 128 if size < 300_000 else 192
-    recurrent: Settings = {"dim": d, "hidden": d, "layers": 1, "tie": True}
+    d = 64 if size < 20_000 else 128 if size < 300_000 else 256
+    small = min(d, 128)
+    tied: Settings = {"dim": d, "tie": True, "init_scale": 0.05}
+    recurrent = tied | {"hidden": d, "layers": 1}
+    window = tied | {"order": 5 if size < 300_000 else 8, "dim": small}
     others: dict[str, Settings] = {
         "loglinear": {"order": 3, "features": ("previous", "earlier", "suffixes", "shape")},
-        "logbilinear": {"order": 5, "dim": d // 2, "tie": True},
-        "feedforward": {"order": 5, "dim": d, "hidden": d, "tie": True},
-        "bengio": {"order": 5, "dim": d // 4, "hidden": d // 2},
-        "cnn": recurrent | {"layers": 2, "residual": True, "span": 16},
-        "transformer": {"dim": d, "layers": 2, "tie": True, "span": 32},
-        "birnn": recurrent | {"span": 8},
+        "logbilinear": window | {"dim": d // 2},
+        "feedforward": window | {"hidden": 3 * d // 2, "activation": "relu"},
+        "bengio": {"order": 5, "dim": small // 2, "hidden": small // 2},
+        "cnn": recurrent | {"dim": small, "layers": 2, "residual": True, "span": 16},
+        "transformer": {"dim": small, "layers": 2, "tie": True, "span": 32},
+        "birnn": recurrent | {"dim": small, "hidden": small, "span": 8},
     }
     return others.get(name, recurrent)
 
@@ -49,6 +52,7 @@ def shape_for_words(name: str, size: int) -> Settings:
 def shape_for_letters(name: str, size: int) -> Settings:
     """The same for characters or bytes. Their embeddings are few, and all well trained."""
     d = 64 if size < 20_000 else 128
+    wider = 192 if size >= 500_000 else d
     embeddings: Settings = {"init_scale": 1.0, "input_dropout": 0.0}
     recurrent = embeddings | {"dim": 64, "hidden": d, "layers": 2}
     others: dict[str, Settings] = {
@@ -60,25 +64,29 @@ def shape_for_letters(name: str, size: int) -> Settings:
         "transformer": embeddings | {"dim": 32 + d // 2, "layers": 3, "span": 48},
         "birnn": recurrent | {"layers": 1, "span": 12},
     }
-    return others.get(name, recurrent)
+    return others.get(name, recurrent | {"hidden": wider})
 
 
 def training(name: str, window: bool, words: bool, size: int) -> Settings:
     """The batch and AdamW's settings. A small text gets small batches, and so enough steps."""
-    predictions = min(max(size // 100, 64), 700 if words else 2500)
+    predictions = min(max(size // 100, 64), 1024 if window else 700 if words else 1600)
+    # A rare word's weights get a large gradient only now and then. Adam must remember it, or the
+    # tiny gradients in between, scaled up to full steps, drive the word's probability down.
+    adam = {"weight_decay": 0.1, "beta2": 0.9999 if words else 0.99}
+    if name == "loglinear":
+        return adam | {"batch": 2 * predictions, "lr": 0.02, "clip": 0.0}
     if window:
-        settings = {"batch": min(predictions, 512), "lr": 0.003, "weight_decay": 0.1, "clip": 0.0}
-        return settings | ({"lr": 0.02, "weight_decay": 0.01} if name == "loglinear" else {})
+        return adam | {"batch": predictions, "lr": 0.004, "clip": 0.0}
     length = 16 if size < 20_000 else 35 if words else 50
-    gated = name in ("gru", "lstm", "birnn")
-    lr = (0.005 if words else 0.01) if gated else 0.003
-    rows = {"batch": predictions // length, "length": length}
-    return rows | {"lr": lr, "weight_decay": 0.1, "clip": 1.0}
+    settings = adam | {"batch": predictions // length, "length": length, "lr": 0.003, "clip": 1.0}
+    if name in ("gru", "lstm", "birnn"):
+        settings |= {"lr": 0.004} if words else {"lr": 0.008, "weight_decay": 0.2}
+    return settings
 
 
 def dropout(words: bool, window: bool, size: int, passes: float) -> float:
     """None for one pass, in which nothing can be memorised; the most from about ten."""
-    for_words = 0.3 if window and size > 300_000 else 0.5
+    for_words = 0.5 if size < 300_000 else 0.3 if window else 0.4
     most = for_words if words else min(0.3, 40_000 / size)
     return most * min(max(passes - 1, 0) / 10, 1)
 
@@ -105,8 +113,8 @@ def choose(
     sizes = [key for key in ("dim", "hidden") if key in given and key in shape]
     narrowed = min([1.0] + [float(np.min(getattr(options, key))) / shape[key] for key in sizes])
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
-    if "dim" in sizes and "init_scale" not in shape:
-        chosen["init_scale"] = round(max(0.1, options.dim**-0.5), 2)
+    if "dim" in sizes and words and options.dim < 100:
+        chosen["init_scale"] = round(options.dim**-0.5, 2)
     chosen |= OTHER_OPTIMIZERS.get(train.optimizer, {})
 
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))

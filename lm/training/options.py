@@ -27,7 +27,9 @@ class TrainOptions(BaseOptions):
     beta1: float = option(
         0.9, "Adam's decay of the mean gradient; SGD's momentum", minimum=0, below=1
     )
-    beta2: float = option(0.99, "Adam's decay of the mean squared gradient", minimum=0, below=1)
+    beta2: float = option(
+        0.99, "Adam's decay of the mean squared gradient; 0.9999 for words", minimum=0, below=1
+    )
     clip: float | None = option(None, "the largest norm of the gradient; 0 for no limit", minimum=0)
     holdout: float | None = option(
         None,
