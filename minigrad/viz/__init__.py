@@ -2,11 +2,12 @@
 
 `drawing.draw` calls the stages in order:
 
-    replay, unrolling      copy the graph, opening fused ops and splitting recurrent layers
-    picture, tokens        choose what to show, as items and links
-    folding, boxes         shorten that: repeated steps, closed modules, a gap
-    measuring, labels      find the numbers and the words
-    dot                    write it for Graphviz, with style, columns and wrapping
+    replay, unrolling          copy the graph, opening fused ops and splitting recurrent layers
+    picture, tokens            choose what to show, as items and links
+    repeats, folding, boxes    shorten that: repeated steps, closed modules, a gap
+    measuring, titles, labels  find the numbers and the words
+    columns, grid, wrapping    arrange it: a column for each token, or lines that fit a slide
+    dot, style, rendering      write it for Graphviz, and run that
 
 `player` and `explanation` add the derivatives in `formulas`, written in a `notation`.
 """

@@ -10,9 +10,8 @@ COMFORTABLE = 22  # items: with more, modules close unless a depth is given
 def arrange_boxes(items: list[Item], depth: int | None) -> list[Item]:
     """Close the modules below `depth`, or with None as few as leave a picture of a good size."""
     ops = [item for item in items if item.kind == "op"]
-    items = merge(
-        items, _closing(items, _automatic(items) if depth is None else _below(ops, depth))
-    )
+    closed = _automatic(items) if depth is None else _below(ops, depth)
+    items = merge(items, _closing(items, closed))
     _sort_members(items)
     for item, users in users_of(items).items():
         if item.is_leaf and users and not item.place:
@@ -32,7 +31,7 @@ def _closing(items: list[Item], closed: set[Box]) -> dict[Item, Item]:
             outside = item.boxes[: item.boxes.index(box)]
             modules.setdefault(box, Item("module", [], [], outside, title=box.label))
             into[item] = modules[box]
-            steps[box].add(item.place and item.place[:2])
+            steps[box].add(item.place and item.place.column)
             modules[box].place = item.place if len(steps[box]) == 1 else None
     within = leaves_within(items, into) if into else {}
     return into | {leaf: home for leaf, home in within.items() if leaf.kind == "parameter"}
@@ -52,18 +51,15 @@ def _automatic(items: list[Item]) -> set[Box]:
     sizes = Counter(box for item in ops for box in _modules(item))
     looping = [item for item in ops if item.place or len(_modules(item)) < len(item.boxes)]
     kept_open = {box for item in looping for box in item.boxes}
-    first: dict[tuple, Box] = {}
-    twins = {
-        b for b, n in sizes.items() if first.setdefault((type(b.module), n), b) is not b and n > 2
-    }
-    small = twins | {box for box, n in sizes.items() if n == 1 and box.module.parameters()}
+    alike = defaultdict(list)
+    for box, size in sizes.items():
+        if size > 2:
+            alike[type(box.module), size].append(box)
+    twins = {box for boxes in alike.values() for box in boxes[1:]}
+    small = twins | {box for box, size in sizes.items() if size == 1 and box.module.parameters()}
     deepest = max((len(_modules(item)) for item in ops), default=0)
-    for choice in [
-        set(),
-        twins,
-        small,
-        *(small | _below(ops, d) for d in range(deepest - 1, 0, -1)),
-    ]:
+    by_depth = [small | _below(ops, depth) for depth in reversed(range(1, deepest))]
+    for choice in [set(), twins, small, *by_depth]:
         closed = {box for box in choice - kept_open if sizes[box] > 1 or box in small}
         into = _closing(items, closed)
         if len({into.get(item, item) for item in items if not item.place}) <= COMFORTABLE:
@@ -120,8 +116,9 @@ def shorten(items: list[Item], limit: int) -> list[Item]:
     into = dict.fromkeys(items[kept:-kept], Item("gap", []))
     for item in items[-kept:]:  # the end keeps its weights, if they are few
         weights = [link.source for link in item.links if link.source.kind == "parameter"]
-        for weight in weights if len(weights) <= 3 else ():
-            into.pop(weight, None)
+        if len(weights) <= 3:
+            for weight in weights:
+                into.pop(weight, None)
     items = merge(items, into)
     _sort_members(items)
     for item in items:

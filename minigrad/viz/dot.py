@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from minigrad.viz import style
-from minigrad.viz.columns import Band, Grid
+from minigrad.viz.grid import Band, Grid
 from minigrad.viz.labels import Line, lines_of
 from minigrad.viz.measuring import Measures
 from minigrad.viz.picture import Box, Item, Link
@@ -138,22 +138,19 @@ class Dot:
                 cluster.attr(label=f"<{label}>", labeljust="l", margin="10", **look)
                 self.add_boxes(cluster, contents, depth + 1)
 
-    # As a grid, laid out by `columns`
+    # As a grid, laid out by `grid`
 
     def add_grid(self) -> None:
         grid = Grid(self.items, self.sizes)
         self.graph.attr(layout="nop", splines="true", esep="+2")
         for band in grid.bands:
-            if band.label or any(
-                grid.is_shared(link.source, item) for item in band.items for link in item.links
-            ):
+            reads = ((link.source, item) for item in band.items for link in item.links)
+            if band.label or any(grid.is_shared(source, item) for source, item in reads):
                 self.add_band(band)
         to_bands: dict[tuple[Link, Band], list[Item]] = defaultdict(list)
         for item in self.items:
-            x, y = grid.centres[item]
-            self.add_node(
-                self.graph, item, pos=f"{x:.0f},{y:.0f}", width=f"{grid.widths[item] / 72:.2f}"
-            )
+            inches = grid.widths[item] / 72
+            self.add_node(self.graph, item, pos=_point(*grid.centres[item]), width=f"{inches:.2f}")
         for item in self.items:
             for link in dict.fromkeys(item.links):
                 here, there = item.place, link.source.place
@@ -161,7 +158,7 @@ class Dot:
                     to_bands[link, grid.band_of[item]].append(item)
                 elif link.carried:
                     self.add_edge(link, [item], style="dashed", color=style.INK)
-                elif here and there and here[:2] != there[:2]:
+                elif here and there and here.column != there.column:
                     self.add_edge(link, [item], color=style.INK, penwidth="1.6")
                 else:
                     self.add_edge(link, [item])
@@ -169,19 +166,21 @@ class Dot:
             x, y = grid.centres[link.source]
             x, y = min(max(x, band.left), band.right), min(max(y, band.bottom + 9), band.top - 9)
             end = f"end{next(self.serial)}"
-            self.graph.node(
-                end, "", shape="point", style="invis", width="0.01", pos=f"{x:.0f},{y:.0f}"
-            )
+            self.graph.node(end, "", shape="point", style="invis", width="0.01", pos=_point(x, y))
             self.add_edge(link, heads, end)
 
     def add_band(self, band: Band) -> None:
-        corners = f"{band.left:.0f},{band.bottom:.0f},{band.right:.0f},{band.top:.0f}"
-        label_centre = f"{band.left + 10 + 3 * len(band.label):.0f},{band.top - 11:.0f}"
+        corners = f"{_point(band.left, band.bottom)},{_point(band.right, band.top)}"
+        label_centre = _point(band.left + 10 + 3 * len(band.label), band.top - 11)
         with self.graph.subgraph(name=f"cluster_{next(self.serial)}") as cluster:
             label = f"<{style.escape(band.label)}>"
             cluster.attr(bb=corners, lp=label_centre, label=label, **style.BOXES[0])
             for item in band.items:
                 cluster.node(self.ids[item])
+
+
+def _point(x: float, y: float) -> str:
+    return f"{x:.0f},{y:.0f}"
 
 
 def _wrapped(text: str) -> list[str]:

@@ -1,8 +1,7 @@
 """`draw`: from a tensor to a picture of the graph that made it."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from minigrad.core.tensors import Tensor
@@ -11,10 +10,11 @@ from minigrad.viz.boxes import arrange_boxes, shorten
 from minigrad.viz.columns import complete_columns
 from minigrad.viz.dot import Dot
 from minigrad.viz.folding import fold_loops, gather_carries
-from minigrad.viz.labels import add_titles
 from minigrad.viz.measuring import Measures
 from minigrad.viz.picture import read
+from minigrad.viz.rendering import lay_out
 from minigrad.viz.replay import to_open
+from minigrad.viz.titles import add_titles
 from minigrad.viz.tokens import add_tokens
 from minigrad.viz.unrolling import Unrolled
 
@@ -35,8 +35,8 @@ class Drawing:
         if format == "dot":
             return self.source.encode()
         if format == "html":
-            return self._page.html(_lay_out(self._page.source, "svg").decode()).encode()
-        return _lay_out(self.source, format)
+            return self._page.html(lay_out(self._page.source, "svg").decode()).encode()
+        return lay_out(self.source, format)
 
     def save(self, path: str | os.PathLike) -> Path:
         """Write a .svg, .png, .pdf or .dot file, or an .html page that plays both passes."""
@@ -49,28 +49,6 @@ class Drawing:
 
     def __repr__(self) -> str:
         return '<Drawing: .save("graph.svg") writes it, as .png, .pdf, .dot or .html too>'
-
-
-def _lay_out(source: str, format: str) -> bytes:
-    """Graphviz comes inside pygraphviz's wheel, so no program is needed."""
-    import pygraphviz
-
-    graph = pygraphviz.AGraph(string=source)
-    if format == "png":
-        graph.graph_attr.update(dpi="144", size="60,60")  # sharp on a slide; within cairo's limit
-    with _quietly():
-        return graph.draw(format=format, prog=graph.graph_attr.get("layout") or "dot")
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Graphviz's C code writes remarks on the system's font files straight to standard error."""
-    with open(os.devnull, "w") as nowhere, open(os.dup(2), "w") as standard_error:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(standard_error.fileno(), 2)
 
 
 def draw(

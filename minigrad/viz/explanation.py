@@ -9,11 +9,11 @@ from typing import Any
 from minigrad import backend
 from minigrad.core.graph import GraphError, Node
 from minigrad.core.tensors import Tensor
-from minigrad.viz.formulas import argument_names, formula_for, is_local
-from minigrad.viz.labels import distinct_names, index_text, leaves_of
+from minigrad.viz.formulas import argument_names, formula_for, is_local, split_where
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
 from minigrad.viz.notation import Bracketed, Latex, Plain
 from minigrad.viz.replay import Replay, nodes_behind, to_open
+from minigrad.viz.titles import distinct_names, index_text, leaves_of
 
 MOST_OPS = 200
 
@@ -55,10 +55,6 @@ def explain(
     return explanation
 
 
-def _where(formula: str) -> str:
-    return formula.partition(", where ")[2]
-
-
 def _refuse_if_long(tensor: Tensor) -> None:
     if (count := len(nodes_behind(tensor))) > MOST_OPS:
         raise ValueError(
@@ -98,9 +94,12 @@ class _Working:
             f"Backward{summed}": list(self._backward()),
             "Gradients": results,
         }
-        return "\n\n".join(self.notation.section(*each) for each in sections.items() if each[1])
+        return "\n\n".join(
+            self.notation.section(heading, lines) for heading, lines in sections.items() if lines
+        )
 
     def _d(self, vertex: Any, of: Any = None) -> str:
+        """∂of/∂vertex, by default of the result."""
         return self.notation.derivative(
             self.names[self.root if of is None else of], self.names[vertex]
         )
@@ -110,7 +109,8 @@ class _Working:
         texts = defaultdict(list)
         for i, name in enumerate(argument_names(node)):
             texts[name].append(self._argument(node, i, numeric))
-        words = {name: ", ".join(each) if each[1:] else each[0] for name, each in texts.items()}
+        # Joining a single text would lose its type, which may be Bracketed.
+        words = {name: ", ".join(ts) if len(ts) > 1 else ts[0] for name, ts in texts.items()}
         words = {"y": self._vertex(node, numeric), "g": Bracketed(f"({self._d(node)})")} | words
         return self.notation.formula(formula, words)
 
@@ -136,7 +136,7 @@ class _Working:
             yield [self._filled(side, node) for side in clause.split(" = ", 1)]
 
     def _forward(self, node: Node) -> Iterator[list[str]]:
-        formula, _, where = formula_for(node).forward.partition(", where ")
+        formula, where = split_where(formula_for(node).forward)
         yield from self._defining(where, node)
         line = [self.names[node], self._filled(formula, node)]
         if not where and all(not getattr(arg, "shape", ()) for arg in node.args):
@@ -150,7 +150,8 @@ class _Working:
         arrived: dict[Any, list[str]] = defaultdict(list)
         yield [self._d(self.root), show(gradients[self.root])]
         for node in reversed(self.nodes):
-            for clause in dict.fromkeys(map(_where, formula_for(node).backward.values())):
+            rules = formula_for(node).backward.values()
+            for clause in dict.fromkeys(split_where(rule)[1] for rule in rules):
                 yield from self._defining(clause, node)
             for i, share in enumerate(self.measures.shares.get(node, [])):
                 if share is None:
@@ -169,7 +170,7 @@ class _Working:
         rule = formula_for(node).backward.get(argument_names(node)[i])
         times, result = self.notation.formula(" · ", {}), self.notation.numbers(share)
         if rule is not None and not is_local(rule):
-            return [self._filled(rule.partition(", where ")[0], node), result]
+            return [self._filled(split_where(rule)[0], node), result]
         local = self._d(node.parents[i], node) if rule is None else self._filled(rule, node)
         local = f"({local})" if rule and re.search(r"^−| [−+] ", rule) else local
         symbols = self._d(node) + times + local

@@ -1,22 +1,17 @@
-"""Finding the steps that repeat in a graph, and drawing them once."""
+"""Drawing the steps of a loop once, or choosing to give each a column."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from minigrad.nn import Parameter
 from minigrad.viz.picture import Box, Item, Link, merge, shared_boxes
+from minigrad.viz.repeats import Steps, find_repeats, is_named, is_recurrent, wirings_of
 from minigrad.viz.unrolling import DIGITS, Loop, Place
 
-LONGEST_STEP = 400  # ops
 FEWEST_FOLDED = 4  # steps: fewer are easier to read written out
 MOST_COLUMNS = 10
 MOST_IN_COLUMNS = 48  # items
-
-Steps = list[list[Item]]
 
 
 def fold_loops(items: list[Item], fold: bool | None, tokens: Sequence[str] | None) -> list[Item]:
@@ -33,20 +28,21 @@ def fold_loops(items: list[Item], fold: bool | None, tokens: Sequence[str] | Non
             unrolled[loop][step].append(item)
     into: dict[Item, Item] = {}
     for loop, steps in unrolled.items():
-        if loop.count > 1 and (fold or (fold is None and not _fits_columns(steps))):
+        if loop.count > 1 and not _gets_columns(steps, fold):
             into |= _fold(steps, loop.tokens)
     items = merge(items, into)
     counts = {loop.count for loop in unrolled}
     for _ in range(3):  # loops within loops
         into = {}
-        for steps in _repeats([item for item in items if item.kind == "op" and not item.place]):
+        ops = [item for item in items if item.kind == "op" and not item.place]
+        for steps in find_repeats(ops):
             counts.add(len(steps))
             into |= _arrange(steps, fold, tokens if tokens and len(tokens) == len(steps) else [])
         if not into:
             break
         items = merge(items, into)
     if tokens and len(tokens) not in counts:
-        found = f" Its loops have {', '.join(map(str, sorted(counts)))}" * bool(counts)
+        found = f" Its loops have {', '.join(map(str, sorted(counts)))}" if counts else ""
         raise ValueError(
             f"draw: {len(tokens)} tokens, but no loop of {len(tokens)} steps to label.{found}"
         )
@@ -57,10 +53,14 @@ def _fits_columns(steps: Steps) -> bool:
     return len(steps) <= MOST_COLUMNS and sum(map(len, steps)) <= MOST_IN_COLUMNS
 
 
+def _gets_columns(steps: Steps, fold: bool | None) -> bool:
+    return _fits_columns(steps) if fold is None else not fold
+
+
 def _arrange(steps: Steps, fold: bool | None, tokens: Sequence[str]) -> dict[Item, Item]:
     """Fold the runs of equal steps in a hand-written loop, or give its items their columns."""
-    wirings = _wirings(steps)
-    if tokens and (fold is False or (fold is None and _fits_columns(steps))):
+    wirings = wirings_of(steps)
+    if tokens and _gets_columns(steps, fold):
         _place(steps, tokens)
         return {}
     into: dict[Item, Item] = {}
@@ -68,7 +68,7 @@ def _arrange(steps: Steps, fold: bool | None, tokens: Sequence[str]) -> dict[Ite
         run = [steps[t] for t in group]
         if fold is not False and len(run) >= (2 if fold else FEWEST_FOLDED):
             into |= _fold(run, tokens if len(run) == len(steps) else [])
-    if not into and _is_recurrent(wirings):
+    if not into and is_recurrent(wirings):
         if fold is False or _fits_columns(steps):
             _place(steps, tokens)
         elif len(steps) > 5 and _fits_columns(steps[:4]):
@@ -100,7 +100,8 @@ def gather_carries(items: list[Item]) -> list[Item]:
     readers: dict[Item, list[Item]] = defaultdict(list)
     for item in items:
         for source, carried in item.links:
-            readers[source] += [item] * carried
+            if carried:
+                readers[source].append(item)
     for source, heads in readers.items():
         if len(heads) > 1:
             name = (source.members[-1].name or "value").rstrip(DIGITS)
@@ -115,79 +116,6 @@ def gather_carries(items: list[Item]) -> list[Item]:
                 ]
             items.insert(items.index(heads[0]), relay)
     return items
-
-
-def _repeats(ops: list[Item]) -> Iterator[Steps]:
-    """Stretches in which the same ops come round again and again. The longest are taken first."""
-    codes: dict[Any, int] = defaultdict(itertools.count().__next__)
-    kinds = np.array([codes[_kind(item)] for item in ops], np.int32)
-    found = []
-    for period in range(1, min(len(ops) // 2, LONGEST_STEP) + 1):
-        same = np.concatenate([[False], kinds[period:] == kinds[:-period], [False]])
-        starts, stops = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2).T
-        counts = (stops - starts) // period + 1
-        for start, count in zip(starts[counts > 1], counts[counts > 1], strict=True):
-            found.append((-period * (count - 1), period, start, count))
-    taken = np.zeros(len(ops), bool)
-    for _, period, start, count in sorted(found):
-        # Where it meets a stretch that is already taken, it gives up whole steps.
-        free = taken[start : start + period * count].reshape(count, period).sum(axis=1) == 0
-        first = int(free.argmax())
-        count = int(np.append(free[first:], False).argmin())
-        if count > 1:
-            start += first * period
-            taken[start : start + period * count] = True
-            yield [ops[start + t * period : start + (t + 1) * period] for t in range(count)]
-
-
-def _kind(item: Item) -> tuple:
-    node = item.members[0]
-    return node.op, len(node.args), len(node.shape), len(item.members)
-
-
-def _wirings(steps: Steps) -> list[tuple]:
-    """For each step, where its ops' inputs come from. Steps fold only if these are equal."""
-    where = {item: (t, k) for t, step in enumerate(steps) for k, item in enumerate(step)}
-
-    def origin(source: Item, t: int) -> Any:
-        if source in where:
-            return t - where[source][0], where[source][1]  # how many steps back, and which op
-        return source if source.is_leaf and _is_named(source) else None
-
-    wirings = [
-        tuple(
-            tuple([origin(link.source, t) for link in item.links if not link.carried])
-            for item in step
-        )
-        for t, step in enumerate(steps)
-    ]
-    # The first step has no step before it, so it reads a starting value in those places.
-    pairs = zip(wirings[0], wirings[1], strict=True)
-    if all(_only_starts(first, second) for first, second in pairs):
-        wirings[0] = wirings[1]
-    return wirings
-
-
-def _is_carry(origin: Any) -> bool:
-    return type(origin) is tuple and origin[0] > 0
-
-
-def _only_starts(first: tuple, second: tuple) -> bool:
-    extra = [origin for origin in first if origin not in second]
-    return len(extra) <= sum(map(_is_carry, second))
-
-
-def _is_recurrent(wirings: list[tuple]) -> bool:
-    """Whether each step reads the one before it, and weights that they all share."""
-    origins = [{origin for op in wiring for origin in op} for wiring in wirings[1:]]
-    shared = set.intersection(*origins)
-    weights = any(type(origin) is Item and origin.kind == "parameter" for origin in shared)
-    return (
-        len(wirings) > 2
-        and len(wirings[0]) > 2
-        and weights
-        and any(_is_carry(each) and each[0] == 1 for each in shared)
-    )
 
 
 def _place(steps: Steps, tokens: Sequence[str]) -> None:
@@ -211,16 +139,12 @@ def _fold(steps: Steps, tokens: Sequence[str]) -> dict[Item, Item]:
             for i, (source, _) in enumerate(item.links):
                 if step_of.get(source, t) != t:
                     item.links[i] = Link(source, carried=True)
-                elif source.is_leaf and source not in step_of and not _is_named(source):
+                elif source.is_leaf and source not in step_of and not is_named(source):
                     into.setdefault(source, firsts.setdefault((row, i), source))
             item.place, item.notes = None, []
     for item in steps[0]:
         item.boxes = (*outside, box, *item.boxes[len(outside) :])
     return into
-
-
-def _is_named(leaf: Item) -> bool:
-    return any(each.name is not None or isinstance(each, Parameter) for each in leaf.members[:1])
 
 
 def _abridged(tokens: Sequence[str]) -> str:

@@ -10,7 +10,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from minigrad.core.graph import OPS, Node
+from minigrad.core.graph import Node
+
+LOSSES = ("cross_entropy", "affine_cross_entropy")
 
 
 class Formula(NamedTuple):
@@ -133,16 +135,13 @@ _WITH_VECTORS = {
 }
 
 
-def is_built_in(op: Any) -> bool:
-    return op.name in OPS and OPS[op.name].forward is op.forward
-
-
 def argument_names(node: Node) -> list[str]:
     """What the formula calls each argument. Those that are passed as a list share one name."""
     op = node.op
     rest = len(node.args) - len(op.names)
-    if op.name == "affine_cross_entropy" and is_built_in(op):
-        return op.names + [f"{name}{i + 1 if i else ''}" for i in range(rest // 2) for name in "xW"]
+    if op.name == "affine_cross_entropy" and op.built_in:
+        further = [f"{name}{i}" for i in range(2, rest // 2 + 1) for name in "xW"]
+        return [*op.names, "x", "W", *further]
     return op.names + [op.rest] * rest
 
 
@@ -151,7 +150,7 @@ def formula_for(node: Node) -> Formula:
     op, names = node.op, argument_names(node)
     shapes = [getattr(arg, "shape", ()) for arg in node.args]
     whole_sequence = op.name in ("rnn", "gru", "lstm") and len(shapes[0]) == 3
-    if not is_built_in(op) or op.name not in FORMULAS or whole_sequence:
+    if not op.built_in or op.name not in FORMULAS or whole_sequence:
         given = (name for name, arg in zip(names, node.args, strict=True) if arg is not None)
         return Formula(f"{op.name}({', '.join(dict.fromkeys(given))})", {})
     forward, backward = FORMULAS[op.name]
@@ -162,24 +161,43 @@ def formula_for(node: Node) -> Formula:
     if op.name in ("matmul", "affine"):
         rules = _WITH_VECTORS.get((len(shapes[0]), len(shapes[1])), ())
         backward = {**backward, **{names[i]: rule.format(*names) for i, rule in enumerate(rules)}}
+    if "axis" in names and len(shapes[0]) > 1:
+        axis = node.args[names.index("axis")]
+        forward += "" if axis is None else f" along dimension {axis}"
+    backward = {name: _fitted(rule, node) for name, rule in backward.items()}
+    return Formula(_fitted(forward, node), backward)
 
-    def fitted(text: str) -> str:
-        for name, arg in zip(names, node.args, strict=True):
-            if arg is None:  # a bias or a gain that was left out
-                text = re.sub(rf" [+·] {name}(_\w)?\b|\b{name} · ", "", text)
-        if op.name.endswith("cross_entropy"):
-            mean = (node.kwargs.get("reduction") or node.args[2]) == "mean"
-            text = text.replace("−Σ ", "−") if node.shape else text
-            return text.replace(" / n", f" / {math.prod(shapes[names.index('targets')])}" * mean)
-        if op.name == "mean":
-            return text.replace(
-                " / n", f" / {math.prod(shapes[0]) // max(math.prod(node.shape), 1)}"
-            )
-        return text
 
-    if "axis" in names and (axis := node.args[names.index("axis")]) is not None:
-        forward += f" along dimension {axis}" * (len(shapes[0]) > 1)
-    return Formula(fitted(forward), {name: fitted(rule) for name, rule in backward.items()})
+def _fitted(text: str, node: Node) -> str:
+    """Without a bias or a gain that this call left out, and with a mean's n as a number."""
+    args = dict(zip(argument_names(node), node.args, strict=True))
+    for name, arg in args.items():
+        if arg is None:
+            text = re.sub(rf" [+·] {name}(_\w)?\b|\b{name} · ", "", text)
+    if node.op.name == "mean":
+        n = _size(args["x"]) // max(_size(node), 1)
+        return text.replace(" / n", f" / {n}")
+    if node.op.name in LOSSES:
+        if node.shape:  # a loss for each target, not their sum
+            text = text.replace("−Σ ", "−")
+        divisor = f" / {_size(args['targets'])}" if reduction_of(node) == "mean" else ""
+        return text.replace(" / n", divisor)
+    return text
+
+
+def _size(value: Any) -> int:
+    return math.prod(getattr(value, "shape", ()))
+
+
+def reduction_of(loss: Node) -> str:
+    """How one of the LOSSES combines its targets: "mean", "sum" or "none"."""
+    return loss.kwargs.get("reduction") or loss.args[2]
+
+
+def split_where(formula: str) -> tuple[str, str]:
+    """A formula, and the clause after its "where", if it has one."""
+    main, _, clause = formula.partition(", where ")
+    return main, clause
 
 
 def is_local(rule: str) -> bool:

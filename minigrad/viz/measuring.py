@@ -1,5 +1,6 @@
 """The numbers that are shown: the engine's own, from a backward pass on the copy."""
 
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -34,23 +35,21 @@ class Numbers(NamedTuple):
 
     def __str__(self) -> str:
         if self.values is None:
-            return f"{shape_text(self.shape)} array of norm {number(self.norm)}"
+            return f"{self.shape} array of norm {number(self.norm)}"
         return nested(self.values)
 
 
 def number(value: float, digits: int = 4) -> str:
-    text = f"{value + 0:.{digits}g}" if not 10**digits <= abs(value) < 1e7 else f"{value:.0f}"
-    return "0" if text == "-0" else text.replace("e-0", "e-").replace("e+0", "e").replace("+", "")
+    """As in 0.5, 12346 and 1e-5."""
+    if 10**digits <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:z.{digits}g}")
 
 
 def nested(values: np.ndarray, digits: int = 4) -> str:
     if not values.ndim:
         return number(float(values), digits)
     return f"[{', '.join(nested(row, digits) for row in values)}]"
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    return f"({', '.join(map(str, shape))})" if len(shape) != 1 else f"({shape[0]},)"
 
 
 class Measures:

@@ -3,10 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from minigrad.viz.measuring import Numbers, number, shape_text
+from minigrad.viz.measuring import Numbers, number
 
 # A word, with "(" if it is being called; an exponent in brackets; or any other character.
 TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<power>[^()]*)\)|.")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, as Python writes them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Bracketed(str):
@@ -15,10 +20,10 @@ class Bracketed(str):
 
 class Plain:
     def name(self, name: str) -> str:
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+        return printable(name)
 
     def words(self, text: str) -> str:
-        return self.name(text)
+        return printable(text)
 
     def numbers(self, numbers: Numbers) -> str:
         return str(numbers) if numbers.values is not None else f"⟨{numbers}⟩"
@@ -86,13 +91,13 @@ class Latex(Plain):
         return self.words(name)
 
     def words(self, text: str) -> str:
-        escaped = "".join(ESCAPES.get(c, c) for c in super().name(text))
+        escaped = "".join(ESCAPES.get(c, c) for c in printable(text))
         return rf"\text{{{escaped}}}".replace(r"\text{}", "")
 
     def numbers(self, numbers: Numbers) -> str:
         values = numbers.values
         if values is None or not values.size:
-            return self.words(f"({shape_text(numbers.shape)} array of norm {number(numbers.norm)})")
+            return self.words(f"({numbers.shape} array of norm {number(numbers.norm)})")
         if not values.ndim:
             return _latex_number(float(values))
         rows = [" & ".join(map(_latex_number, row)) for row in values.reshape(-1, values.shape[-1])]

@@ -3,6 +3,7 @@
 import html
 import json
 import math
+from collections.abc import Collection
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.viz.dot import Dot
-from minigrad.viz.formulas import Formula, argument_names, formula_for, is_local
-from minigrad.viz.labels import index_text
+from minigrad.viz.formulas import argument_names, formula_for, is_local, split_where
 from minigrad.viz.measuring import Measures, Numbers, local_derivatives
 from minigrad.viz.notation import Plain
 from minigrad.viz.picture import Item
+from minigrad.viz.titles import index_text
 
 MOST_INPUTS = 12  # of one op
 
@@ -30,6 +31,7 @@ class Page:
         self.source, self.ids, self.measures = dot.source, dot.ids, measures
         self.heading = heading or "Forward and backward"
         self.names = {end: name for item in items for end, name in item.names.items()}
+        self.taken = set(self.names.values())
         self.loss = self.names.get(items[-1].members[-1], "L")
         leaves = [(item.title, item.members[-1]) for item in items if item.is_leaf and item.members]
         start = {
@@ -68,54 +70,68 @@ class Page:
         node = item.members[-1]
         inputs = _inputs(node) if item.kind == "op" else {}
         symbols = {i: self._symbol(node, i, name) for i, name in inputs.items()}
-        y = self.names.get(node) or next(y for y in ("y", "out", "y'") if y not in symbols.values())
+        y = self.names.get(node) or self._unused("y", symbols.values())
         # Where a formula's letter stands for several arguments, it lists them.
         words = {"y": y, "g": "grad"} | {
             name: ", ".join(symbols[i] for i in inputs if inputs[i] == name)
             for name in inputs.values()
         }
-        formula = formula_for(node) if item.kind == "op" else Formula("", {})
+        formula = f"y = {formula_for(node).forward}" if item.kind == "op" else ""
+        values = [self._value(node, i, symbol) for i, symbol in symbols.items()]
         step = {
             "node": self.ids[item],
             "inputs": [self.ids[link.source] for link in item.links],
             "title": item.title,
-            "formula": Plain().formula(f"y = {formula.forward}", words) * (item.kind == "op"),
+            "formula": Plain().formula(formula, words),
             "note": _note(item),
-            "values": [self._value(node, i, symbol) for i, symbol in symbols.items()]
-            + [_row(y, self.measures.values.get(node), "the result")],
+            "values": [*values, _row(y, self.measures.values.get(node), "the result")],
         }
-        local: list[Row] = []
-        shares: list[Row] = []
-        clauses: dict[str, None] = {}
-        for i, name in inputs.items():
-            if node.parents[i] is not None and node.parents[i].requires_grad:
-                rule, _, where = formula.backward.get(name, "").partition(", where ")
-                clauses[Plain().formula(where, words)] = None
-                text = Plain().formula(rule, words)
-                if is_local(rule + where):
-                    local.append(self._local(node, i, f"∂{y}/∂{symbols[i]}", text))
-                    summed = rule and node.parents[i].shape != node.shape
-                    text = "Σ " * bool(summed) + f"grad · ∂{y}/∂{symbols[i]}"
-                share = self.measures.shares[node][i] if node in self.measures.shares else None
-                shares.append(_row(f"∂{self.loss}/∂{symbols[i]} += {text}", share))
-        local += [_row(clause, None) for clause in clauses if clause]
-        arrived = _row(
-            f"grad = ∂{self.loss}/∂{y}", self.measures.gradients.get(node), "arrives here"
-        )
+        local, shares = self._derivatives(node, y, symbols, words) if inputs else ([], [])
+        gradient = self.measures.gradients.get(node)
+        arrived = _row(f"grad = ∂{self.loss}/∂{y}", gradient, "arrives here")
         to_come = [_row(share["symbol"], None, "on the way back") for share in shares]
         return (
             step | {"phase": "forward", "derivatives": local + to_come},
             step | {"phase": "backward", "derivatives": [arrived, *local, *shares]},
         )
 
+    def _derivatives(
+        self, node: Node, y: str, symbols: dict[int, str], words: dict[str, str]
+    ) -> tuple[list[Row], list[Row]]:
+        """An op's local derivatives, and the share of the gradient that it sends each input."""
+        names, rules = argument_names(node), formula_for(node).backward
+        local, shares, clauses = [], [], []
+        for i, symbol in symbols.items():
+            parent = node.parents[i]
+            if parent is None or not parent.requires_grad:
+                continue
+            rule, where = split_where(rules.get(names[i], ""))
+            if where:
+                clauses.append(Plain().formula(where, words))
+            text = Plain().formula(rule, words)
+            if is_local(rule + where):
+                derivative = f"∂{y}/∂{symbol}"
+                local.append(self._local(node, i, derivative, text))
+                broadcast = rule and parent.shape != node.shape
+                text = f"Σ grad · {derivative}" if broadcast else f"grad · {derivative}"
+            share = self.measures.shares[node][i] if node in self.measures.shares else None
+            shares.append(_row(f"∂{self.loss}/∂{symbol} += {text}", share))
+        return local + [_row(clause, None) for clause in dict.fromkeys(clauses)], shares
+
     def _symbol(self, node: Node, i: int, formal: str) -> str:
         """The input's own name, if it has one. Otherwise the formula's letter for it."""
         parent = node.parents[i]
         if name := self.names.get(parent) or getattr(parent, "name", None):
             return name
-        taken = {self.names.get(each) for each in [node, *node.parents]}
-        several = argument_names(node).count(formal) > 1
-        return f"{formal}[{i}]" if several else formal + "'" * (formal in taken)
+        if argument_names(node).count(formal) > 1:
+            return f"{formal}[{i}]"
+        return self._unused(formal)
+
+    def _unused(self, letter: str, also_taken: Collection[str] = ()) -> str:
+        """The letter, with primes if a tensor in the picture has that name."""
+        while letter in self.taken or letter in also_taken:
+            letter += "'"
+        return letter
 
     def _value(self, node: Node, i: int, symbol: str) -> Row:
         if type(node.args[i]) is tuple:
@@ -138,19 +154,20 @@ def _inputs(node: Node) -> dict[int, str]:
         arg = node.args[i]
         if node.parents[i] is not None or backend.is_array(arg):
             return True
-        return (
-            type(arg) is tuple if name == "index" else type(arg) in (int, float) and name != "axis"
-        )
+        if name == "index":
+            return type(arg) is tuple
+        return type(arg) in (int, float) and name != "axis"
 
     inputs = [(i, name) for i, name in enumerate(argument_names(node)) if is_value(i, name)]
     return dict(inputs[:MOST_INPUTS])
 
 
 def _note(item: Item) -> str:
-    if item.kind == "op":
-        count = len(item.members)
-        return f"It runs {count:,} times. These are the numbers of its last step." * (count > 1)
-    return "Several ops are drawn as one here: a greater depth or limit shows them."
+    if item.kind != "op":
+        return "Several ops are drawn as one here: a greater depth or limit shows them."
+    if len(item.members) > 1:
+        return f"It runs {len(item.members):,} times. These are the numbers of its last step."
+    return ""
 
 
 def _row(symbol: str, numbers: Numbers | None, role: str = "") -> Row:

@@ -66,7 +66,9 @@ class Replay:
             self.copy_all(nodes_behind(original))
             self.root = self.tensor_for(original.node or original)
         if self.freed and self.known:  # an op of the user's may not give the same result twice
-            self.known = np.allclose(self.root.numpy(), original.numpy(), 1e-4, 1e-6, True)
+            self.known = np.allclose(
+                self.root.numpy(), original.numpy(), rtol=1e-4, atol=1e-6, equal_nan=True
+            )
 
     def copy_all(self, nodes: list[Node]) -> None:
         for node in nodes:
@@ -108,7 +110,10 @@ class Replay:
             made = self._rerun(node, args)
         if made is None:
             made = self._twin(node, args)
-        self.copies[node] = made.named(node.name) if node.name else made
+        self.keep(node, made)
+
+    def keep(self, node: Node, copy: Tensor) -> None:
+        self.copies[node] = copy.named(node.name) if node.name else copy
 
     def _rerun(self, node: Node, args: list) -> Tensor | None:
         """The op's result, or None if what it needs is gone."""
@@ -129,6 +134,5 @@ class Replay:
             for arg, parent in zip(args, node.parents, strict=True)
         ]
         arrays = [arg.array if isinstance(arg, Tensor) else arg for arg in args]
-        return Tensor(
-            out, True, Node(node.op, arrays, node.kwargs, parents, out, node.saved, node.scope)
-        )
+        twin = Node(node.op, arrays, node.kwargs, parents, out, node.saved, node.scope)
+        return Tensor(out, True, twin)

@@ -2,12 +2,14 @@
 
 import html
 import math
+import sys
 import unicodedata
 
 import numpy as np
 
 from minigrad.viz.labels import Line
 from minigrad.viz.measuring import number
+from minigrad.viz.notation import printable
 
 FONT = "Helvetica,Arial,sans-serif"
 INK, FAINT, WEIGHT = "#1c2430", "#566070", "#6f9ccf"
@@ -44,7 +46,7 @@ LONGEST_TEXT = 80
 def shown(text: str) -> str:
     """With control characters spelt out, and no longer than fits in a picture."""
     text = text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 1] + "…"
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def escape(text: str) -> str:
@@ -80,11 +82,15 @@ class Scale:
 
     def __init__(self, norms: list[float]) -> None:
         logs = [math.log10(norm) for norm in norms if 0 < norm < math.inf] or [0]
-        self.low = math.floor(min(logs)) - (max(logs) - min(logs) < 1)
-        self.high = min(max(math.ceil(max(logs)), self.low + 2), 308)
+        self.low = math.floor(min(logs))
+        if max(logs) - min(logs) < 1:  # much of a size: none should look as if it had vanished
+            self.low -= 1
+        self.high = min(max(math.ceil(max(logs)), self.low + 2), sys.float_info.max_10_exp)
 
     def colour(self, norm: float) -> str:
-        log = math.log10(norm) if norm > 0 else -math.inf if norm == 0 else math.inf
+        if math.isnan(norm):
+            norm = math.inf
+        log = math.log10(norm) if norm else -math.inf
         stops = np.linspace(self.low, self.high, len(RAMP))
         return "#" + "".join(f"{round(np.interp(log, stops, part)):02x}" for part in RAMP.T)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.core.tensors import Tensor
-from minigrad.viz.formulas import is_built_in
+from minigrad.viz.formulas import LOSSES
 from minigrad.viz.picture import Item, Link
-from minigrad.viz.unrolling import LOSSES, Unrolled
+from minigrad.viz.unrolling import Unrolled
 
 MOST_ROWS, MOST_IN_A_ROW = 6, 8
 
@@ -52,18 +52,17 @@ def _labels(module: object) -> bool:
 def _lines(ids: np.ndarray, table: Tensor | None, label: Label) -> list[str]:
     """A line for each row of the batch."""
     rows = ids.reshape(len(ids) if ids.ndim else 1, -1)
-    lines = [
-        " ".join(label(int(i), table) for i in row[:MOST_IN_A_ROW])
-        + " …" * (len(row) > MOST_IN_A_ROW)
-        for row in rows[:MOST_ROWS]
-    ]
-    return lines + ["…"] * (len(rows) > MOST_ROWS)
+    lines = []
+    for row in rows[:MOST_ROWS]:
+        line = " ".join(label(int(i), table) for i in row[:MOST_IN_A_ROW])
+        lines.append(f"{line} …" if len(row) > MOST_IN_A_ROW else line)
+    return [*lines, "…"] if len(rows) > MOST_ROWS else lines
 
 
 def _ids_of(item: Item) -> tuple[np.ndarray | None, Tensor | None]:
     """The ids that a lookup reads and its table, or a loss's targets and None."""
     node = item.members[0]
-    if item.kind != "op" or not is_built_in(node.op):
+    if item.kind != "op" or not node.op.built_in:
         return None, None
     if node.op.name == "embedding" and isinstance(node.parents[0], Tensor):
         ids, table = node.args[1], node.parents[0]

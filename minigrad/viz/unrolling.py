@@ -14,13 +14,14 @@ from minigrad.core.graph import Node, observe
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
 from minigrad.ops.shapes import stack
+from minigrad.viz.formulas import LOSSES, reduction_of
 from minigrad.viz.replay import Replay
 
 MOST_STEPS = 2000  # a longer sequence stays one call
 
 # Each cell's stacked weights, and what its nonlinearities compute, in the definition's order.
 GATES = {"rnn": "", "gru": "zrh", "lstm": "ifoc"}
-ACTIVATIONS = {"rnn": "h", "gru": "zrg", "lstm": "ifog"}
+ACTIVATIONS = {"rnn": ["h"], "gru": ["z", "r", "h̃"], "lstm": ["i", "f", "o", "g"]}
 STATES = {"rnn": "h", "gru": "h", "lstm": "hc"}
 
 # Ops that treat each position on its own, and which of their arguments may run along time.
@@ -32,7 +33,6 @@ STEPWISE: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["affine", "tanh", "sigmoid", "relu", "softmax", "layer_norm"], (0,)),
 }
 DIGITS = "0123456789₀₁₂₃₄₅₆₇₈₉"
-LOSSES = ("cross_entropy", "affine_cross_entropy")
 
 
 @dataclass(eq=False)
@@ -49,6 +49,10 @@ class Place(NamedTuple):
     row: Any  # the same for the matching op of every step
 
     @property
+    def column(self) -> tuple[Loop, int]:
+        return self.loop, self.step
+
+    @property
     def by_hand(self) -> bool:
         """A row is (loop, k) in a hand-written loop, and (fused call, k) in an unrolled one."""
         return type(self.row[0]) is Loop
@@ -59,7 +63,7 @@ def subscript(n: int) -> str:
 
 
 def is_cell(node: Node) -> bool:
-    return node.op.name in GATES and hasattr(node.op, "fast")
+    return node.op.built_in and node.op.name in GATES
 
 
 class Unrolled(Replay):
@@ -76,7 +80,8 @@ class Unrolled(Replay):
     def copy_all(self, nodes: list[Node]) -> None:
         """First choose the calls to split: the cells, and the stepwise ops on either side."""
         for node in nodes:
-            source = node.parents[2 if node.op.name == "affine_cross_entropy" else 0]
+            is_fused_loss = node.op.built_in and node.op.name == "affine_cross_entropy"
+            source = node.parents[2 if is_fused_loss else 0]  # the x that it reads
             if is_cell(node) and node.shape[-2] <= MOST_STEPS:
                 feeders = [node]
                 while (x := feeders[-1].parents[0]) not in self.loops and _is_stepwise(x):
@@ -90,8 +95,7 @@ class Unrolled(Replay):
         source = node.parents[0]
         if node not in self.loops:
             if source in self.steps and (t := _time_picked(node)) is not None:
-                last = self.steps[source][t]
-                self.copies[node] = last.named(node.name) if node.name else last
+                self.keep(node, self.steps[source][t])
             else:
                 super().copy(node)
         elif is_cell(node):
@@ -106,8 +110,7 @@ class Unrolled(Replay):
         if vertex in self.loops and vertex not in self.copies:
             states = self.lstm_states.get(vertex)
             parts = [self._stacked(each, 1) for each in states or [self.steps[vertex]]]
-            whole = self._stacked(parts, 0) if states else parts[0]
-            self.copies[vertex] = whole.named(vertex.name) if vertex.name else whole
+            self.keep(vertex, self._stacked(parts, 0) if states else parts[0])
         return super().tensor_for(vertex)
 
     def _stacked(self, tensors: list[Tensor], axis: int) -> Tensor:
@@ -134,11 +137,8 @@ class Unrolled(Replay):
         if not x.requires_grad and is_cell(node):
             xs = [Tensor(each.array, True) for each in xs]
         for t, each in enumerate(xs):
-            each.name = (
-                f"{x.name or 'x'}{subscript(t + 1)}"
-                if each.node is None and is_cell(node)
-                else None
-            )
+            is_input = each.node is None and is_cell(node)
+            each.name = f"{x.name or 'x'}{subscript(t + 1)}" if is_input else None
             self.places[each.node or each] = Place(loop, t, (node, "input"))
         return xs
 
@@ -154,8 +154,8 @@ class Unrolled(Replay):
             with self._step(node, t):
                 results.append(run(*args, **node.kwargs))
         if node.op.name in LOSSES and not node.shape:
-            reduction = node.kwargs.get("reduction") or node.args[2]
-            self.copies[node] = getattr(self._stacked(results, 0), reduction)().named(node.name)
+            losses = self._stacked(results, 0)
+            self.keep(node, losses.mean() if reduction_of(node) == "mean" else losses.sum())
         else:
             self.steps[node] = results
 
@@ -175,7 +175,7 @@ class Unrolled(Replay):
                     state = _unstacked(node.op.forward(x[:, None], *state, *weights))
                     gates = (each for each in made if each.op.name in ("sigmoid", "tanh"))
                     for gate, letter in zip(gates, ACTIVATIONS[name], strict=False):
-                        gate.name = "h̃" if name + letter == "grug" else letter
+                        gate.name = letter
                 else:
                     out = step(x, *state, *weights)
                     state = [out] if name != "lstm" else [out[0], out[1]]
@@ -194,10 +194,8 @@ class Unrolled(Replay):
 
 
 def _is_stepwise(node: Any) -> bool:
-    if type(node) is not Node or node.op.name not in STEPWISE:
+    if type(node) is not Node or not node.op.built_in or node.op.name not in STEPWISE:
         return False
-    if not node.op.__module__.startswith("minigrad."):
-        return False  # a user's op of the same name
     if node.op.name in LOSSES:
         return len(node.args) <= 4
     along_time = node.op.name == "softmax" and node.args[1] not in (-1, 2)

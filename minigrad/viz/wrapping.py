@@ -7,6 +7,7 @@ from minigrad.viz.picture import Item, users_of
 
 SLIDE = (1100, 620)  # points: what fits on one with the text still easy to read
 ACROSS, DOWN = 26, 30
+CUT_LOOP = 1000  # the cost of a break inside a folded loop: too high ever to be paid
 
 
 def break_lines(items: list[Item], sizes: dict[Item, tuple[float, float]]) -> dict[Item, int]:
@@ -32,13 +33,14 @@ def break_lines(items: list[Item], sizes: dict[Item, tuple[float, float]]) -> di
         after = [item for item in items if ranks[item] >= rank and not item.is_leaf]
         arrows = {link.source for item in after for link in item.links}.intersection(before)
         boxes = {b for item in before for b in item.boxes} & {b for i in after for b in i.boxes}
-        cuts = sum(1000 if box.module is None else 1 for box in boxes) + 2 * len(arrows)
+        cuts = sum(CUT_LOOP if box.module is None else 1 for box in boxes) + 2 * len(arrows)
         return cuts + abs(starts[rank] - wanted) / 120
 
     breaks = set()
     for line in range(1, count if len(widest) > 2 else 0):
         least, rank = min((cost(r, starts[-1] * line / count), r) for r in range(2, len(widest)))
-        breaks |= {rank} if least < 1000 else set()
+        if least < CUT_LOOP:
+            breaks.add(rank)
     lines = {item: sum(rank <= ranks[item] for rank in breaks) for item in items}
     for item, users in users_of(items).items():
         if item.is_leaf and users:

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -39,6 +40,15 @@ def norm(tensor):
 
 def lightness(shape):
     return sum(bytes.fromhex(shape.fill[1:]))
+
+
+def test_drawing_from_several_threads_leaves_standard_error_open(capfd):
+    drawing = mg.draw(mg.tensor(1.0, True).tanh())
+    with ThreadPoolExecutor(4) as pool:
+        pictures = list(pool.map(drawing.render, ["svg"] * 40))
+    os.write(2, b"still heard")
+    assert capfd.readouterr().err == "still heard"
+    assert len(set(pictures)) == 1
 
 
 def test_every_format_is_written_with_no_program_on_the_path(tmp_path):

@@ -122,6 +122,13 @@ def test_it_plays_pans_zooms_and_goes_to_a_clicked_node(show):
     assert (page.text_content("#phase"), page.text_content("#play")) == ("Done", "Play")
 
 
+def test_a_constant_does_not_take_the_name_of_a_tensor(show):
+    w, b = mg.tensor([0.5, -1.0], True, "w"), mg.tensor(0.1, True, "b")
+    page = show(mg.draw(w @ mg.tensor([1.0, 2.0]) + b))
+    page.click("#next")
+    assert panel(page)["b'"] == [1, 2] and "b" not in panel(page)
+
+
 def test_names_are_shown_as_typed(show):
     names = [*AWKWARD_NAMES, "<img src=x onerror=alert(1)>", "<!--"]
     page = show(

@@ -1,0 +1,35 @@
+"""Running Graphviz. It comes inside pygraphviz's wheel, so no program is needed."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Graphviz and standard error are each shared by the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def lay_out(source: str, format: str) -> bytes:
+    """From DOT to the contents of an SVG, PNG or PDF file."""
+    import pygraphviz
+
+    with _ONE_AT_A_TIME:
+        graph = pygraphviz.AGraph(string=source)
+        if format == "png":
+            graph.graph_attr.update(dpi="144", size="60,60")  # sharp, and within cairo's limit
+        with _quietly():
+            return graph.draw(format=format, prog=graph.graph_attr.get("layout") or "dot")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Drop what C code writes to standard error.
+
+    The wheel's own Fontconfig warns there about any setting of the system's that is newer than it.
+    """
+    with open(os.devnull, "w") as nowhere, open(os.dup(2), "w") as standard_error:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(standard_error.fileno(), 2)
