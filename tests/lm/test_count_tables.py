@@ -201,3 +201,17 @@ def test_any_cells_give_a_model_or_a_message(read, rows):
         assert "counts.csv" in str(error)
     else:
         assert model.distribution().sum() == pytest.approx(1)
+
+
+def test_notes_on_the_layout_come_only_with_a_table_that_was_read(tmp_path, caplog):
+    path = tmp_path / "counts.csv"
+    caplog.set_level("INFO", logger="lm")
+    opening = "Bigrams\nfirst,second,n\nI,saw,3\n"
+    path.write_text(opening + "I,saw,4\n")
+    with pytest.raises(UserError, match="already has a count"):
+        NGram.from_table(path)
+    assert not caplog.messages
+    path.write_text(opening + "I,work,4\n")
+    NGram.from_table(path)
+    left_out, header = caplog.messages
+    assert "line 1 is left out" in left_out and "line 2 has no count" in header

@@ -53,7 +53,8 @@ def arpa_lines(backoff: Backoff, vocabulary: Vocabulary) -> Iterator[str]:
         yield SPLITTING + json.dumps(dataclasses.asdict(vocabulary.tokeniser)) + "\n"
     yield "\\data\\\n"
     for order, rows in enumerate(listed, 1):
-        yield f"ngram {order}={len(rows) + (order == 1)}\n"
+        size = len(rows) + 1 if order == 1 else len(rows)  # <s> has a line of its own
+        yield f"ngram {order}={size}\n"
     names = np.array([_escape(token) for token in vocabulary.tokens], dtype=object)
     for order, rows in enumerate(listed, 1):
         yield f"\n\\{order}-grams:\n"
@@ -108,7 +109,8 @@ class _Section:
         fields = [field for field in line.replace("\t", " ").split(" ") if field]
         if len(fields) - self.order not in (1, 2):
             raise ValueError(f"expected log10 p, {self.order} token(s) and perhaps a back-off")
-        p, gamma = float(fields[0]), float(fields[-1]) if len(fields) > self.order + 1 else 0
+        p = float(fields[0])
+        gamma = float(fields[-1]) if len(fields) == self.order + 2 else 0
         if not (p <= 1e-5 and gamma < math.inf):  # rounding can leave log10 1 a little above 0
             raise ValueError("that is not the log10 of a probability")
         self.ids.extend(map(self.id_of, fields[1 : self.order + 1]))
@@ -164,7 +166,8 @@ def _read_sections(
             if line[0] == "\\":
                 if line != f"\\{len(sections) + 1}-grams:" or len(sections) == len(promised):
                     raise ValueError("the header leads to no such section here")
-                ids.default_factory = None if sections else ids.default_factory
+                if sections:
+                    ids.default_factory = None  # only the 1-grams may bring new words
                 sections.append(_Section(len(sections) + 1, ids))
             elif sections:
                 sections[-1].add(line)

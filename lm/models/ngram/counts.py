@@ -59,8 +59,14 @@ def count_text(text: Text, vocabulary_size: int, order: int) -> Counts:
 def _places(text: Text, order: int) -> np.ndarray:
     """By order: at how many places in the text an n-gram fits, counting <s> as a token."""
     ends = np.flatnonzero(text.ids == BOUNDARY) if text.unit == "line" else [len(text) - 1]
-    lines_by_length = np.bincount(np.diff(ends, prepend=-1) + 1)
-    return lines_by_length[::-1].cumsum().cumsum()[::-1][1 : order + 1]
+    lengths = np.diff(ends, prepend=-1) + 1
+    # A line has room for one more n-gram than (n + 1)-grams, if it has n tokens or more.
+    lines_at_least = _sums_onwards(np.bincount(lengths))
+    return _sums_onwards(lines_at_least)[1 : order + 1]
+
+
+def _sums_onwards(values: np.ndarray) -> np.ndarray:
+    return values[::-1].cumsum()[::-1]
 
 
 def _too_large(order: int, ngrams: int) -> UserError:

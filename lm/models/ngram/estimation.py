@@ -57,7 +57,8 @@ def fit_weights(counts: Counts, held_out: Text) -> tuple[float, ...]:
         # One more success for each order, as if seen beforehand, keeps every weight above 0.
         credit = 1 + λ * (frequency @ (1 / (λ @ frequency)))
         chances = len(λ) + takes_part @ (1 / (λ @ takes_part))
-        previous, λ = λ, credit / chances / (credit / chances).sum()
+        rates = credit / chances
+        previous, λ = λ, rates / rates.sum()
         if np.abs(λ - previous).max() < 1e-6:
             break
     return tuple(float(f"{weight:.4g}") for weight in λ)

@@ -143,7 +143,11 @@ class NGram(LanguageModel):
         else:
             counts = self.smoothing.counts
             groups |= {"counts": counts.by_order, "predictable": [counts.predictable]}
-        return {f"{name}.{k}": a for name, group in groups.items() for k, a in enumerate(group, 1)}
+        return {
+            f"{name}.{order}": array
+            for name, group in groups.items()
+            for order, array in enumerate(group, 1)
+        }
 
     @classmethod
     def from_arrays(

@@ -1,7 +1,6 @@
 """Finding a table of counts in a file, as people type one and spreadsheets save one."""
 
 import csv
-import logging
 import re
 from decimal import Decimal
 from itertools import product
@@ -12,8 +11,6 @@ MAX_COUNT = 10**15  # below 2**53, so a float holds it exactly
 NUMBER_LIKE = re.compile(r"[-+(]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[%)]?")
 BLANKS = ("", "-", "–", "—")  # ways to write a count of 0
 MOST_REMARKS = 20  # lines of titles and notes round a table, unless it is longer itself
-
-log = logging.getLogger("lm")
 
 
 class BadRow(Exception):
@@ -42,10 +39,10 @@ def split_rows(lines: list[str]) -> list[Row]:
     sample = [line for line in lines if line.strip()][:200]
     ways = list(product((False, True), SEPARATORS))
     scores = [sum(Row(0, _cells(line, *way)).has_counts for line in sample) for way in ways]
-    way = next((w for w, score in zip(ways, scores, strict=True) if 2 * score > max(scores)), None)
-    if way is None:
+    good = [way for way, score in zip(ways, scores, strict=True) if 2 * score > max(scores)]
+    if not good:
         return []
-    rows = (Row(number, _cells(line, *way)) for number, line in enumerate(lines, 1))
+    rows = (Row(number, _cells(line, *good[0])) for number, line in enumerate(lines, 1))
     empty = re.compile(r"(:?-{3,}:?)?")  # or the rule under a Markdown table's header
     return [row for row in rows if not all(map(empty.fullmatch, row.cells))]
 
@@ -69,26 +66,23 @@ def find_table(rows: list[Row]) -> list[Row]:
     """
     counted = [i for i, row in enumerate(rows) if row.has_counts]
     width = max(rows[i].filled for i in counted[:3])
-    # A grid's header is one cell short of the width: its corner.
-    start = next(i for i, row in enumerate(rows) if row.filled + _may_head_grid(rows, i) >= width)
+    start = next(i for i in range(len(rows)) if _width_from(rows, i) >= width)
     end = counted[-1] + 1
     while end < len(rows) and rows[end].filled >= max(width - 1, 2):
         end += 1
     left_out = rows[:start] + rows[end:]
     if len(left_out) > max(end - start, MOST_REMARKS):  # prose, in which a line ends in a number
         raise BadRow(left_out[0].line, f"this and {len(left_out) - 1:,} more lines are in no table")
-    for row in left_out[:5]:
-        log.info("line %d is left out of the table: %s", row.line, row)
-    if left_out[5:]:
-        log.info("so are %d more, up to line %d", len(left_out[5:]), left_out[-1].line)
     table = rows[start:end]
     used = {i for row in table for i, cell in enumerate(row.cells) if cell}
     return [Row(line, [c for i, c in enumerate(cells) if i in used]) for line, cells in table]
 
 
-def _may_head_grid(rows: list[Row], i: int) -> bool:
-    below = rows[i + 1 : i + 2]
-    return not rows[i].cells[0] or (rows[i].filled > 1 and bool(below) and mostly_numbers(below))
+def _width_from(rows: list[Row], i: int) -> int:
+    """The width of a table that starts at this row. A grid's header lacks a cell: its corner."""
+    row, below = rows[i], rows[i + 1 : i + 2]
+    heads_a_grid = not row.cells[0] or (row.filled > 1 and mostly_numbers(below))
+    return row.filled + 1 if heads_a_grid else row.filled
 
 
 def mostly_numbers(rows: list[Row]) -> bool:

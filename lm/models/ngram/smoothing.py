@@ -80,8 +80,10 @@ class Interpolation(Smoothing):
     """
 
     def kept(self, ngrams: Batch) -> np.ndarray:
-        n, weights = ngrams.order, (0, *(self.options.weights or ()))
-        λ = [ngrams.number(weight) for weight in weights[-self.options.order - 1 :]]
+        n = ngrams.order
+        λ = [ngrams.number(weight) for weight in self.options.weights or ()]
+        if len(λ) == self.options.order:  # the uniform distribution was given no weight
+            λ.insert(0, ngrams.number(0))
         share = λ[n] / sum(λ[: n + 1]) if any(λ[: n + 1]) else 1
         # At the start of a line, the higher orders see this same history, padded with <s>.
         share_at_start = sum(λ[n:]) / sum(λ)

@@ -47,14 +47,26 @@ def read_table(path: FilePath, encoding: str = "utf-8") -> tuple[Vocabulary, Cou
         raise UserError(f"{path} holds no table of counts: no row has a word and a number")
     try:
         table = find_table(rows)
-        entries = list(_grid_entries(table)) if _is_grid(table) else _list_entries(table)
+        is_grid = _is_grid(table)
+        entries = list(_grid_entries(table)) if is_grid else _list_entries(table)
         if not any(entry.seen for entry in entries):
             raise UserError(f"{path} has no count above 0")
         _check_entries(entries)
     except BadRow as error:
         line, reason = error.args
         raise UserError(f"{path}, line {line}: {reason}") from None
+    _note_left_out([row for row in rows if not table[0].line <= row.line <= table[-1].line])
+    top = table[0]
+    if not is_grid and top.line < entries[0].line and not COUNT_HEADING.search(top.cells[-1]):
+        log.warning("line %d has no count, so it is taken as a header: %s", top.line, top)
     return _count(entries)
+
+
+def _note_left_out(rows: list[Row]) -> None:
+    for row in rows[:5]:
+        log.info("line %d is left out of the table: %s", row.line, row)
+    if len(rows) > 5:
+        log.info("so are %d more, up to line %d", len(rows) - 5, rows[-1].line)
 
 
 def _is_grid(table: list[Row]) -> bool:
@@ -102,8 +114,6 @@ def _list_entries(table: list[Row]) -> list[Entry]:
     header, *body = table
     if not body or NUMBER_LIKE.fullmatch(header.cells[-1]):
         body = table
-    elif not COUNT_HEADING.search(header.cells[-1]):
-        log.warning("line %d has no count, so it is taken as a header: %s", header.line, header)
     for row in body:
         if not any(row.cells[-1:]):
             raise BadRow(row.line, f"{row} has no count")
