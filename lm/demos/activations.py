@@ -37,7 +37,7 @@ def evaluate(name: str, points: Any) -> tuple[np.ndarray, np.ndarray]:
 def run() -> Demo:
     found = {name: evaluate(name, POINTS) for name in ACTIVATIONS}
     rows = [[name, vector(f, 3), vector(slope, 3)] for name, (f, slope) in found.items()]
-    parts: list[str | Table] = [
+    parts = [
         Table(["", f"f at {vector(POINTS)}", "f′ there"], rows, left=3),
         "prelu's slope below 0 is 0.25 here, and may be learnt. maxout is the largest of several\n"
         "lines, here -x - 1, x/4 and 2x - 2. At a corner, f′ is a convention.",

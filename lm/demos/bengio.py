@@ -12,7 +12,7 @@ import numpy as np
 from lm.demos.report import BLUE, GREY, ORANGE, SKY, Demo, slide
 from lm.models import Bengio
 from lm.tables import Table
-from lm.text import Tokeniser, Vocabulary
+from lm.text import Vocabulary
 
 V, ORDER = 18_000, 6
 SIZES = [(30, 50), (30, 100), (60, 50), (60, 100)]  # d, H
@@ -27,13 +27,13 @@ def count(vocabulary: Vocabulary, d: int, H: int) -> dict[str, int]:
 
 def run() -> Demo:
     words = [f"word{i}" for i in range(V - 2)]  # the boundary and the unknown token make up V
-    vocabulary = Vocabulary(words, Tokeniser("word"))
+    vocabulary = Vocabulary(words)
     counts = {f"d={d}, H={H}": count(vocabulary, d, H) for d, H in SIZES}
     *rows, total = (
         [block, size, *(f"{each[block]:,}" for each in counts.values())]
         for block, size in (BLOCKS | {"all": ""}).items()
     )
-    parts: list[str | Table] = [
+    parts = [
         f"{Bengio.equation}\nV = {V:,} words, and n - 1 = {ORDER - 1} words of history.",
         Table(["block", "size", *counts], rows, left=2, total=total),
         "Nearly all of them are in blocks that grow with V, and most in A, the direct connections."

@@ -29,7 +29,8 @@ def search(model: NGram, prefix: str, beam: int) -> dict[str, Any]:
 
 
 def run() -> Demo:
-    model, add_one = NGram.from_table(TABLE), NGram.from_table(TABLE, smoothing="add-k", k=1)
+    model = NGram.from_table(TABLE)
+    add_one = NGram.from_table(TABLE, smoothing="add-k", k=1)
     table = {h: {w: model.fraction(w, h) for w in WORDS} for h in WORDS}
     found = {p: {"greedy": search(model, p, 1), "beam": search(model, p, 10)} for p in LENGTHS}
     smoothed = add_one.fraction("work", "finished")
@@ -37,7 +38,7 @@ def run() -> Demo:
         [prefix, *(f"{each['words']} ({each['probability']})" for each in both.values())]
         for prefix, both in found.items()
     ]
-    parts: list[str | Table] = [
+    parts = [
         "p(column | row): each count over the total of its row.",
         Table(["", *WORDS], [[h, *map(str, row.values())] for h, row in table.items()]),
         f"p(work | finished) = {table['finished']['work']}, or {smoothed} with add-one smoothing.",
@@ -70,21 +71,16 @@ def draw_tree(axes: Any, table: dict[str, dict[str, Fraction]], found: dict[str,
         found["greedy"]["words"]: (" (greedy)", RED),
         found["beam"]["words"]: (" (beam)", BLUE),
     }
-    box, root = {"fc": "white", "ec": "none", "pad": 2}, (len(paths) - 1) / 2
+    box = {"fc": "white", "ec": "none", "pad": 2}
+    root = (len(paths) - 1) / 2
     forks = {a: np.mean([y for y, path in enumerate(paths) if path[0] == a]) for a, _ in paths}
     for y, (a, b) in enumerate(paths):
         name, colour = marked.get(f"{a} {b}", ("", GREY))
-        axes.plot(
-            [0, 1, 1.9],
-            [root, forks[a], y],
-            c=colour,
-            lw=2.5 if name else 1,
-            zorder=2 if name else 1,
-        )
+        weight = {"lw": 2.5, "zorder": 2} if name else {"lw": 1, "zorder": 1}
+        axes.plot([0, 1, 1.9], [root, forks[a], y], c=colour, **weight)
+        p = float(table["I"][a] * table[a][b])
         style = {"color": colour, "weight": "bold"} if name else {}
-        axes.text(
-            1.95, y, f"{float(table['I'][a] * table[a][b]):.2f}  {b}{name}", va="center", **style
-        )
+        axes.text(1.95, y, f"{p:.2f}  {b}{name}", va="center", **style)
     for a, fork in forks.items():
         axes.text(1, fork, f"{a}\n{table['I'][a]}", ha="center", va="center", bbox=box)
     axes.text(0, root, "I", ha="center", va="center", bbox=box)

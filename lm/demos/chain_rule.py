@@ -13,17 +13,25 @@ from lm.tables import Table
 from lm.training import train
 
 TEXT = [
-    *["I love food", "I love food", "I love music", "I cook food", "I hate rain"],
-    *["you love music", "you love rain", "we love music"],
+    "I love food",
+    "I love food",
+    "I love music",
+    "I cook food",
+    "I hate rain",
+    "you love music",
+    "you love rain",
+    "we love music",
 ]
 WORDS = ["I", "love", "food"]
 HISTORIES = [" ".join(WORDS[:t]) for t in range(len(WORDS))]
 
 
+def counted(order: int) -> NGram:
+    return train("ngram", TEXT, order=order, smoothing="none", min_count=1, progress=False)
+
+
 def run() -> Demo:
-    trigram, bigram = (
-        train("ngram", TEXT, order=n, smoothing="none", min_count=1, progress=False) for n in (3, 2)
-    )
+    trigram, bigram = counted(3), counted(2)
     ids = trigram.vocabulary.encode(" ".join(WORDS))
     exact, markov = trigram.fractions(ids), bigram.fractions(ids)
     names = [f"p({w} | {h})" if h else f"p({w})" for w, h in zip(WORDS, HISTORIES, strict=True)]
@@ -35,7 +43,7 @@ def run() -> Demo:
         "bigram_probability": math.prod(markov),
     }
     total = ["p(I love food)", str(values["probability"]), str(values["bigram_probability"])]
-    parts: list[str | Table] = [
+    parts = [
         "A text of eight sentences:\n  " + "\n  ".join(TEXT),
         Table(["factor", "whole history", "last word only"], rows, total=total),
         f'The first product is the share of sentences that are "I love food": '
@@ -54,8 +62,7 @@ def draw(model: NGram, names: list[str], values: dict[str, Any]) -> Any:
         tokens, probabilities = zip(*model.predict(history), strict=True)
         bars = axes.bar(tokens, probabilities, color=[BLUE if t == word else GREY for t in tokens])
         axes.bar_label(bars, [str(model.fraction(token, history)) for token in tokens], padding=2)
-        axes.set(
-            title=name, xlabel=f'after "{history}"' if history else "first word", ylim=(0, 0.8)
-        )
+        after = f'after "{history}"' if history else "first word"
+        axes.set(title=name, xlabel=after, ylim=(0, 0.8))
     panels[0].set_ylabel("probability")
     return figure

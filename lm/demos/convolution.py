@@ -43,7 +43,7 @@ def run() -> Demo:
         "causal": apply(lambda x: mg.conv1d(x, W, padding="causal"), X),
     }
     pooled = {name: apply(pool, FEATURES) for name, pool in POOLS.items()}
-    parts: list[str | Table] = [
+    parts = [
         f"{vector(X)} convolved with the filter {vector(FILTER)}:",
         table("padding", convolved),
         "Causal padding puts all its zeros in front, so no output sees a later input.",

@@ -19,7 +19,8 @@ def counted(first: list[str], second: list[str]) -> NGram:
 
 
 def run() -> Demo:
-    by_grade, by_hours = counted(GRADES, HOURS).fraction, counted(HOURS, GRADES).fraction
+    by_grade = counted(GRADES, HOURS).fraction  # by_grade(hours, grade) is p(hours | grade)
+    by_hours = counted(HOURS, GRADES).fraction
     after_a_4 = counted(GRADES[:-1], HOURS[:-1]).fraction  # one 4.0 has been drawn already
     answers = {
         "p(3.8)": by_grade("3.8"),
@@ -32,7 +33,7 @@ def run() -> Demo:
     pairs = list(zip(GRADES, HOURS, strict=True))
     counts = [[g, *(str(pairs.count((g, h))) for h in ("10", "12"))] for g in sorted(set(GRADES))]
     rows = [[question, str(p), f"{float(p):.4f}"] for question, p in answers.items()]
-    parts: list[str | Table] = [
+    parts = [
         f"{len(pairs)} students, by grade and by hours of study:",
         Table(["grade", "10 hours", "12 hours"], counts),
         "A probability is a count over a total. A condition narrows the total to one row or\n"

@@ -32,7 +32,7 @@ def run() -> Demo:
         ("mg.gru", "all of the above", fused),
     ]
     rows = [[name, formula, vector(value.tolist(), 6)] for name, formula, value in steps]
-    parts: list[str | Table] = [
+    parts = [
         f"x = {vector(x.tolist())}, h = {vector(h.tolist())}, each W = I, each U = {U.tolist()}",
         Table(["", "formula", "value"], rows, left=3),
         "The update gate z says how much of h to keep. The reset gate r says how much of h the\n"

@@ -37,7 +37,7 @@ def run() -> Demo:
         [name, f"{end['rate']:g}", f"{end['w']:z.3f}", f"{end['loss']:z.3f}"]
         for name, end in values.items()
     ]
-    parts: list[str | Table] = [
+    parts = [
         f"f(w) = w²/2 - 3 exp(-8 (w - 3)²), after {STEPS} steps from w = {START:g}:",
         Table(["", "rate", "w", "f(w)"], rows),
         "Short steps crawl, and settle in the first dip that they meet. Longer ones step over it.\n"

@@ -26,7 +26,8 @@ def table_of(model: Any) -> np.ndarray:
 def descend(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The loss and the table of probabilities at each step."""
     theta = mg.zeros(counts.shape, dtype=np.float64, requires_grad=True)
-    optimizer, losses, tables = mg.optim.SGD([theta], lr=10), [], []
+    optimizer = mg.optim.SGD([theta], lr=10)
+    losses, tables = [], []
     for _ in range(STEPS + 1):
         log_p = mg.log_softmax(theta)
         loss = -(counts * log_p).sum() / counts.sum()
@@ -46,7 +47,7 @@ def run() -> Demo:
     least = -np.average(np.log(counted[counts > 0]), weights=counts[counts > 0])
     tables = {"counted": counted, "converted": converted, "learnt": learnt[-1]}
     rows = [[w, *(f"{t[ROW, i]:.4f}" for t in tables.values())] for i, w in enumerate(WORDS)]
-    parts: list[str | Table] = [
+    parts = [
         "p(w | h) = softmax(θ[h])[w], with a row of weights θ[h] for each previous word h.",
         Table([f"after {HISTORY}", "counted", "θ = log counts", f"{STEPS:,} steps from 0"], rows),
         f"The loss falls from {losses[0]:.4f} to {losses[-1]:.4f} nats a word. Counting gives "

@@ -30,7 +30,8 @@ def descend(name: str) -> np.ndarray:
     """w at the start and after each step: (2, STEPS + 1)."""
     kind, settings = OPTIMIZERS[name]
     w = mg.tensor(START, dtype=np.float64, requires_grad=True)
-    optimizer, path = kind([w], **settings), [w.numpy()]
+    optimizer = kind([w], **settings)
+    path = [w.numpy()]
     for _ in range(STEPS):
         optimizer.zero_grad()
         f(w).backward()
@@ -47,7 +48,7 @@ def run() -> Demo:
     paths = {name: descend(name) for name in OPTIMIZERS}
     shown = [0, 1, 10, STEPS]
     rows = [[n, settings_of(n), *(f"{x:.3g}" for x in f(path)[shown])] for n, path in paths.items()]
-    parts: list[str | Table] = [
+    parts = [
         f"f(w) = (w₁² + 25 w₂²) / 2, from w = {START}:",
         Table(["", "settings", *(f"step {step}" for step in shown)], rows, left=2),
         "The paths show each rule's habits. Which one ends lowest depends on the settings.",

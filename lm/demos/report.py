@@ -1,15 +1,14 @@
 """What a demo hands back, and the look that the figures share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lm.core import choose_output, replacing
-from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.plots import save_figure
-from lm.tables import Table
+from lm.text import FilePath
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
@@ -20,14 +19,14 @@ SKY, ORANGE, GREY = "#56B4E9", "#E69F00", "#BBBBBB"
 class Demo:
     """`print` it to read it. `values` holds the numbers, and `figure()` draws them."""
 
-    parts: list[str | Table]
+    parts: Sequence[object]  # paragraphs and Tables
     values: dict[str, Any]
     figure: Callable[[], Any] | None = None  # gives a matplotlib Figure, or a graph from mg.draw
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.parts))
 
-    def save(self, path: PathLike, force: bool = False) -> Path:
+    def save(self, path: FilePath, force: bool = False) -> Path:
         """Write the figure as .png, .svg or .pdf; a graph also as .dot or .html."""
         if self.figure is None:
             raise UserError(f"cannot write {path}: this demo has no figure")
@@ -57,4 +56,4 @@ def slide(title: str, rows: int = 1, columns: int = 1, height: float = 4.5, **gr
 
 def vector(values: Any, digits: int = 4) -> str:
     """(1, -0.5)"""
-    return f"({', '.join(f'{round(value, digits) + 0:g}' for value in values)})"
+    return f"({', '.join(f'{round(value, digits):zg}' for value in values)})"

@@ -37,10 +37,11 @@ def run() -> Demo:
         for t, share in enumerate(shares)
     ]
     probability = np.exp(-loss.item())
+    headers = ["reads", "predicts", "h", "probability", "∂loss/∂W[0, 0]"]
     total = ["all", "", "", f"{probability:.4f}", f"{by_W[0, 0]:.4f}"]
-    parts: list[str | Table] = [
+    parts = [
         "h ← tanh(x W + h U), y = softmax(h W_o), from h = (0, 0), with random weights.",
-        Table(["reads", "predicts", "h", "probability", "∂loss/∂W[0, 0]"], rows, 3, total),
+        Table(headers, rows, left=3, total=total),
         "The probabilities multiply to p(I love food) = exp(-loss). The gradients add up, because\n"
         "all three steps use the one W: this is backpropagation through time.",
     ]

@@ -35,7 +35,7 @@ def run() -> Demo:
     layers = {"RNN": rnn, "RNN, U × 6": large, "GRU, z ≈ 0.5": gru, "GRU, z ≈ 0.98": keeping}
     sizes = {name: gradient_sizes(layer) for name, layer in layers.items()}
     rows = [[str(d), *(f"{each[d]:.1e}" for each in sizes.values())] for d in (0, 1, 5, 10, 20, 50)]
-    parts: list[str | Table] = [
+    parts = [
         "The gradient that reaches an earlier input, over that at the last one, before training:",
         Table(["steps back", *sizes], rows, left=0),
         "An RNN's gradient vanishes, or with large weights explodes. A GRU's vanishes too while\n"

@@ -44,7 +44,7 @@ def run() -> Demo:
         for i, (a, b) in enumerate(X)
     ]
     total = ["squared error", "", *(f"{each:.4f}" for each in errors.values())]
-    parts: list[str | Table] = [
+    parts = [
         Table(["input", "XOR", *networks], rows, total=total),
         "The best that a linear network can do is 0.5 everywhere.\n"
         f"With tanh, {solved} of {STARTS} random starts reach an error below 0.01.",

@@ -74,5 +74,7 @@ CORPORA = {
     "shakespeare": Corpus(_shakespeare, "char", "stream"),
     "names": Corpus(_names, "char", "line"),
     "ptb": Corpus(_ptb, "word"),
-    "brown": Corpus(_brown, "word", "stream", 4, line_tokens=False, count_all_splits=True),
+    "brown": Corpus(
+        _brown, "word", "stream", min_count=4, line_tokens=False, count_all_splits=True
+    ),
 }

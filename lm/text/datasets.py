@@ -73,13 +73,14 @@ def load_dataset(
     if name := corpus_name(source):
         corpus = CORPORA[name]
         tokeniser, scans = _scan_corpus(name, corpus, options, counted)
-        counted_scans = list(scans.values()) if corpus.count_all_splits else [scans["train"]]
+        for_vocabulary = list(scans.values()) if corpus.count_all_splits else [scans["train"]]
         min_count = options.min_count or corpus.min_count
     else:
         tokeniser, train = _scan_own_text(source, options, counted)
-        scans, counted_scans, min_count = {"train": train}, [train], options.min_count
+        scans, for_vocabulary = {"train": train}, [train]
+        min_count = options.min_count
     counts: Counter[str] = Counter()
-    for part in counted_scans:
+    for part in for_vocabulary:
         counts.update(part.counts())
     min_count = min_count or _default_min_count(counts, tokeniser.kind)
     vocabulary = Vocabulary(_commonest(counts, min_count, options.max_vocab), tokeniser)
@@ -144,7 +145,8 @@ def _scan_corpus(
     line_tokens = corpus.line_tokens or (kind, unit) != ("word", "stream")
     tokeniser = Tokeniser(kind, options.lower, options.split_punctuation, line_tokens)
     splits = corpus.read().items()
-    return tokeniser, {s: _scan_split(name, s, text, tokeniser, unit) for s, text in splits}
+    scans = {split: _scan_split(name, split, text, tokeniser, unit) for split, text in splits}
+    return tokeniser, scans
 
 
 def _scan_split(name: str, split: str, text: str, tokeniser: Tokeniser, unit: str) -> Scan:
@@ -172,7 +174,8 @@ def _lines_are_sentences(opening: str) -> bool:
     # In wrapped prose, most lines stop just short of one margin.
     widths = np.array([len(" ".join(words)) for words in lines])
     margin = np.percentile(widths, 95)
-    return not (len(lines) >= 10 and margin >= 55 and np.median(widths) >= 0.8 * margin)
+    wrapped = len(lines) >= 10 and margin >= 55 and np.median(widths) >= 0.8 * margin
+    return not wrapped
 
 
 def _refuse_empty(part: Scan) -> Scan:

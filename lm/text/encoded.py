@@ -118,7 +118,7 @@ def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> S
         numbers = np.fromiter(map(number_of.__getitem__, tokens), np.int32, len(tokens))
         breaks = numbers == new_line
         numbers[breaks] = BOUNDARY
-        keep = ~breaks if not tokeniser.line_tokens else np.ones(len(numbers), dtype=bool)
+        keep = np.ones_like(breaks) if tokeniser.line_tokens else ~breaks
         if unit == "line" or tokeniser.kind == "word":
             # Blank lines, and markers written round a line, make a run of boundaries: keep one.
             previous = np.append(ids[-1] if ids else BOUNDARY, numbers)[:-1]
@@ -132,7 +132,7 @@ def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> S
 def _empty_the_blank_lines(block: str, mid_line: bool) -> str:
     """Take the spaces out of lines that hold nothing else."""
     lines = block.split(LINE_BREAK)
-    for i in range(mid_line, len(lines) - 1):
+    for i in range(1 if mid_line else 0, len(lines) - 1):
         if lines[i].isspace():
             lines[i] = ""
     return LINE_BREAK.join(lines)

@@ -23,7 +23,7 @@ def clean(text: str) -> str:
 def read_blocks(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """The file's clean text in blocks. No block ends inside a word, and the last ends a line."""
     try:
-        yield from whole_words(_decode(path, encoding))
+        yield from _whole_words(_decode(path, encoding))
     except (OSError, EOFError, zlib.error) as error:  # the last two: a damaged .gz
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"cannot read {path}: {reason}") from error
@@ -44,10 +44,10 @@ def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
 def string_blocks(text: str) -> Iterator[str]:
     """A string in the blocks that `read_blocks` would give for a file that held it."""
     text = clean(text.removeprefix("\ufeff"))
-    return whole_words(text[i : i + BLOCK_BYTES] for i in range(0, len(text), BLOCK_BYTES))
+    return _whole_words(text[i : i + BLOCK_BYTES] for i in range(0, len(text), BLOCK_BYTES))
 
 
-def whole_words(pieces: Iterable[str]) -> Iterator[str]:
+def _whole_words(pieces: Iterable[str]) -> Iterator[str]:
     """Cut text afresh after line breaks or, inside an enormous line, after spaces."""
     unfinished: list[str] = []
     last = "\n"

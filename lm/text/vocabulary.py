@@ -88,7 +88,8 @@ class Vocabulary:
 
         def word(i: int) -> str:
             nonlocal needs_space
-            space, needs_space = " " if needs_space else "", i != BOUNDARY
+            space = " " if needs_space else ""
+            needs_space = i != BOUNDARY
             return LINE_BREAK if i == BOUNDARY else space + self.tokens[i]
 
         def char(i: int) -> str:
