@@ -128,8 +128,21 @@ class LanguageModel:
         return np.exp(log_probs, dtype=np.float64)
 
     def prob(self, token: str, context: str = "") -> float:
-        """p(token | context). The end of a line is "</s>"."""
-        return float(self.distribution(context)[self._one_id(token)])
+        """p(token | context). The end of a line is "</s>".
+
+        For several tokens, as a word is to a model of characters, it is the chain rule's product.
+        """
+        ids = [self.vocabulary.id_of(token)] if token in self.vocabulary else self._encode(token)
+        if len(ids) == 1:
+            return float(self.distribution(context)[ids[0]])
+        if not len(ids) or not self.causal:
+            raise UserError(f"{token!r} is {len(ids)} tokens, not one; `score` takes a sentence")
+        log_probs, state = decoding.read_prefix(self, self._encode(context))
+        total = 0.0
+        for i in ids:
+            total += float(log_probs[0, i])
+            log_probs, state = self.advance(state, np.array([i]))
+        return float(np.exp(total))
 
     def predict(self, context: str = "", top: int = 10) -> list[Prediction]:
         """The likeliest next tokens, or for a cloze model the likeliest to fill the blank."""
@@ -157,12 +170,6 @@ class LanguageModel:
         if table is None:
             raise UserError(f"{self.name} has no embeddings, so its words have no neighbours")
         return nearest(table, self.vocabulary, word, TOP.check(top))
-
-    def _one_id(self, token: str) -> int:
-        ids = [self.vocabulary.id_of(token)] if token in self.vocabulary else self._encode(token)
-        if len(ids) != 1:
-            raise UserError(f"{token!r} is {len(ids)} tokens, not one; `score` takes a sentence")
-        return int(ids[0])
 
     def _encode(self, text: str) -> np.ndarray:
         if unseen := self.vocabulary.unseen(text):

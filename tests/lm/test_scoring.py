@@ -98,7 +98,7 @@ def test_neighbours_are_ranked_by_cosine():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda model: model.prob("a b"), "2 tokens"),
+        (lambda model: model.prob(""), "0 tokens"),
         (lambda model: model.score(" "), "nothing to predict"),
         (lambda model: model.predict("a ___ b"), "birnn"),
         (lambda model: model.predict("a", top=0), "--top must be at least 1"),
@@ -108,3 +108,11 @@ def test_neighbours_are_ranked_by_cosine():
 def test_mistakes(mistake, message):
     with pytest.raises(lm.UserError, match=message):
         mistake(markov(ROW))
+
+
+@pytest.mark.parametrize("name", ["ngram", "gru"])
+def test_a_word_has_a_probability_in_a_model_of_characters(name):
+    options = {"steps": 2, "hidden": 4} if name == "gru" else {}
+    model = lm.train(name, ["I love food", "we eat food"] * 5, tokens="char", **options)
+    factors = [token.probability for token in model.score("I love food").tokens[7:11]]
+    assert model.prob("food", context="I love ") == pytest.approx(math.prod(factors), rel=1e-4)
