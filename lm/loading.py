@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +13,7 @@ from typing import Any
 from lm.core import LanguageModel, ModelFile
 from lm.core.files import damaged, is_safetensors
 from lm.core.outputs import PathLike
-from lm.errors import UserError
+from lm.errors import USER_MODULE, UserError, in_user_code
 from lm.models import MODELS
 from lm.models.mixture import Mixture
 from lm.models.ngram import read_counted
@@ -49,8 +48,8 @@ def load(
         raise UserError(f"cannot load {path}: {error}") from error
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         if file.user_class:
-            message = f"{path} doesn't fit {file.user_class}; has the class changed? ({error})"
-            raise UserError(message) from error
+            changed = f"{path} doesn't fit {file.user_class}; has the class changed? ({error})"
+            raise UserError(in_user_code(error) or changed) from error
         raise damaged(path, f"its arrays don't fit its settings ({error})") from error
 
 
@@ -98,6 +97,11 @@ def is_class_path(word: str) -> bool:
     return re.fullmatch(r"[^-].*\.py:\w+", word) is not None
 
 
+def class_file(model: object) -> str | None:
+    """The FILE.py of FILE.py:CLASS, an input that no output may replace."""
+    return model.rpartition(":")[0] if isinstance(model, str) and is_class_path(model) else None
+
+
 def find_model(model: Family | str) -> Family:
     """The class that a name in the zoo or FILE.py:CLASS stands for. A class stands for itself."""
     found: object = model
@@ -123,17 +127,15 @@ def find_model(model: Family | str) -> Family:
 @functools.cache
 def _run_file(path: Path, modified: int) -> ModuleType:
     """Import a user's file, once unless it is modified. It may import the files beside it."""
-    spec = importlib.util.spec_from_file_location(f"lm_user_{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(USER_MODULE + path.stem, path)
     assert spec and spec.loader  # the name ends in .py
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        where = path.name + "".join(lines[-1:])
-        raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+        unread = f"{path.name}: {type(error).__name__}: {error}"  # a SyntaxError has its own line
+        raise UserError(in_user_code(error) or unread) from error
     finally:
         sys.path.remove(str(path.parent))
     return module

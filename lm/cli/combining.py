@@ -8,6 +8,7 @@ from lm.cli.printing import say, say_json
 from lm.comparing import compare
 from lm.core import LanguageModel, choose_output
 from lm.errors import UserError
+from lm.loading import class_file
 from lm.mixing import mix
 from lm.models.mixture import MixtureOptions
 from lm.tables import Table, number
@@ -56,7 +57,7 @@ def mix_arguments(parser: Parser) -> None:
 def mix_command(args: Namespace) -> None:
     if len(set(args.files)) < len(args.files):
         raise UserError("a model is named twice; name each once")
-    inputs = [*args.files, args.valid, *(args.classes or ())]
+    inputs = [*args.files, args.valid, *map(class_file, args.classes or ())]
     path = choose_output(args.output, "mixture.safetensors", inputs=inputs, force=args.force)
     weights = MixtureOptions(**args.options).weights
     mixture = mix(_load_models(args), args.valid, weights=weights, encoding=args.encoding)

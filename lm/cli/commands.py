@@ -12,7 +12,7 @@ from typing import Any
 
 from lm.cli.parser import Parser, UsageError
 from lm.cli.printing import Notes, note, say, say_fields
-from lm.errors import UserError
+from lm.errors import UserError, in_user_code
 from lm.options import suggest
 
 # Name: (module in lm.cli, summary). The module is imported only when the command is used. It has
@@ -91,7 +91,12 @@ def _run(words: list[str]) -> int:
         case ["-h" | "--help" | "help", *rest]:
             words = [*rest, "--help"]
     args = build_parser(words[0], words[1:]).parse()
-    return _function(words[0], "command")(args) or 0
+    try:
+        return _function(words[0], "command")(args) or 0
+    except Exception as error:
+        if place := in_user_code(error):
+            raise UserError(place) from error
+        raise
 
 
 def _function(command: str, role: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import minigrad as mg
 from lm.cli.arguments import add_loading, add_model_options, load_model, use_device
 from lm.cli.parser import Parser
-from lm.cli.printing import note, say
+from lm.cli.printing import note, say, say_json
 from lm.core import choose_output, replacing
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path
@@ -36,6 +36,7 @@ def graph_arguments(parser: Parser) -> None:
     add("--title", metavar="TEXT", help="a caption")
     add("--tokens", choices=KINDS, help="what a token is, for a new model (default: word)")
     add("--seed", type=int, default=0, metavar="N", help="for a new model's weights")
+    parser.add_json()
     add_loading(parser)
     add_model_options(parser)
 
@@ -71,7 +72,10 @@ def graph_command(args: Namespace) -> None:
         raise UserError(str(error).removeprefix("draw: ")) from None
     with replacing(path) as scratch:
         drawing.save(scratch)
-    say(str(path))
+    if args.json:
+        say_json({"file": path, "model": model.name, "tokens": len(text), "loss": loss.item()})
+    else:
+        say(path)
 
 
 def _is_path(word: str) -> bool:

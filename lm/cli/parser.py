@@ -57,7 +57,11 @@ class Parser(argparse.ArgumentParser):
             hint = suggest(flags[0], self._option_string_actions)
             self.error(f"there is no option {flags[0]}.{hint}")
         if left_over:
-            self.error(f"{left_over[0]!r} is one argument too many. Put quotes round a sentence.")
+            samples = "--prefix" in self._option_string_actions
+            hint = (
+                "Give a text to continue as --prefix" if samples else "Put quotes round a sentence"
+            )
+            self.error(f"{left_over[0]!r} is one argument too many. {hint}.")
         args.options = {name: vars(args).pop(name) for name in self._specs if name in args}
         return args
 

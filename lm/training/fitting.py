@@ -9,7 +9,7 @@ from typing import Any
 from lm.core import LanguageModel, ModelFile, choose_output
 from lm.core.outputs import PathLike
 from lm.errors import UserError
-from lm.loading import Family, find_model
+from lm.loading import Family, class_file, find_model
 from lm.memory import check_memory
 from lm.models import NeuralModel, NGram, WindowModel
 from lm.models.base.neural import own_randomness
@@ -56,7 +56,7 @@ def train(
         raise UserError(f"ngram has no option {'--resume' if resume else '--device'}")
     groups = (TextOptions, family.Options, CountOptions if counted else TrainOptions)
     reading, options, training = split_options(given, *groups, owner=family.name)
-    inputs = [text, valid, str(model).rpartition(":")[0]]  # the last for FILE.py:CLASS
+    inputs = [text, valid, class_file(model)]
     target = Target(output, Path(f"{family.name}.safetensors"), inputs, force, resume)
     if trainer.leads:
         target.choose()  # refuse a bad output before the text is read
@@ -94,8 +94,18 @@ class Target:
                 raise UserError("resume needs `output`, the file that the run was saved in")
             return None
         named = None if isinstance(self.output, bool) else self.output
+        if str(named).lower().endswith((".arpa", ".arpa.gz")):
+            raise UserError(
+                f"{named} would be no ARPA file: save the model as .safetensors, and convert an "
+                "ngram with `lm export`"
+            )
         # With --resume a file is replaced only once it is known to hold the same run.
         force = self.force or self.resume
+        if named and not force and resuming.is_unfinished(Path(named).expanduser()):
+            raise UserError(
+                f"{named} already exists, and holds an unfinished run; go on with --resume, "
+                "choose another name, or replace it with --force"
+            )
         return choose_output(named, self.default, inputs=self.inputs, force=force)
 
     def open(self, model: NeuralModel) -> tuple[Path | None, ModelFile | None]:

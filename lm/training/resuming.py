@@ -47,6 +47,14 @@ def _show(name: str, value: Any) -> str:
     return f"{flag(name)} {','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
+def is_unfinished(path: Path) -> bool:
+    """Whether the file holds a run that could be resumed."""
+    try:
+        return is_model_file(path) and ModelFile.read(path).resume is not None
+    except UserError:
+        return False
+
+
 def read_checkpoint(path: Path, model: LanguageModel) -> ModelFile:
     file = ModelFile.read(path)
     if differs := difference(file, model):

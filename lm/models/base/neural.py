@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 import minigrad as mg
-from lm.core import LanguageModel
+from lm.core import LanguageModel, ModelFile
 from lm.core.files import Arrays
 from lm.errors import UserError
 from lm.memory import check_memory
@@ -23,6 +24,9 @@ from lm.text import BOUNDARY, START_TOKEN, Text, Vocabulary
 State = Any
 
 BYTES_TO_TRAIN = 32  # a weight, its gradient, two moments and its best value; and a copy to save
+BYTES_TO_LOAD = 12  # a weight, its value in the file, and a copy on the way
+
+_loading = ContextVar("loading", default=False)  # whether the model being built comes from a file
 
 
 def map_state(change: Callable[[Any], Any], state: State) -> State:
@@ -56,7 +60,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     def build(self) -> None:
         """Make the parameters, from `self.V` and `self.options`."""
-        raise NotImplementedError(f"{type(self).__name__} needs a build() method")
+        raise UserError(f"{type(self).__name__} needs a build() method")
 
     def size(self) -> int:
         """About how many parameters `build` will make, so that too many are refused first."""
@@ -128,6 +132,15 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     # Losses
 
+    def check_logits(self, logits: object, *positions: int) -> None:
+        """Too many columns would go unnoticed, and take probability from the real tokens."""
+        shape = getattr(logits, "shape", None)
+        if not isinstance(logits, Affine) and shape != (*positions, self.V):
+            raise UserError(
+                f"{type(self).__name__}.forward must give logits of shape {(*positions, self.V)}, "
+                f"with a column for each of the V tokens, but gave {shape or type(logits).__name__}"
+            )
+
     def batch_loss(
         self, batch: Batch, state: State = None, reduction: str = "mean"
     ) -> tuple[mg.Tensor, State]:
@@ -177,8 +190,12 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     def _check_size(self) -> None:
         size = self.size()
-        what = f"training this {self.name}, with about {size:,} parameters (V = {self.V:,}),"
-        check_memory(BYTES_TO_TRAIN * size, what, "Make it narrower, or give a --max-vocab")
+        what = f"this {self.name}, with about {size:,} parameters (V = {self.V:,}),"
+        if _loading.get():
+            check_memory(BYTES_TO_LOAD * size, what, "Use a larger machine")
+        else:
+            advice = "Make it narrower, or give a --max-vocab"
+            check_memory(BYTES_TO_TRAIN * size, f"training {what}", advice)
 
     def blocks(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(p.shape) for name, p in self.named_parameters()}
@@ -189,6 +206,15 @@ class NeuralModel(LanguageModel, mg.nn.Module):
     def load_weights(self, arrays: Arrays) -> None:
         """Take the parameters from what `arrays` once gave."""
         self.load_state_dict({name: arrays[name] for name in self.blocks()})
+
+    @classmethod
+    def from_file(cls, file: ModelFile, **keywords: Any) -> Self:
+        """A model trained on a larger machine may still fit in this one."""
+        before = _loading.set(True)
+        try:
+            return super().from_file(file, **keywords)
+        finally:
+            _loading.reset(before)
 
     @classmethod
     def from_arrays(cls, vocabulary: Vocabulary, unit: str, options: Any, arrays: Arrays) -> Self:

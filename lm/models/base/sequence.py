@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 import minigrad as mg
+from lm.errors import UserError
 from lm.models.base.batch import Batch, by_length, cut_up, pieces, units
 from lm.models.base.logits import Logits, log_distribution, pick
 from lm.models.base.neural import NeuralModel, State, map_state
@@ -29,7 +30,7 @@ class SequenceModel(NeuralModel):
         Reading a text in pieces, each with the state from the one before, must give the same
         logits as reading it at once. The state must not grow without limit.
         """
-        raise NotImplementedError(f"{type(self).__name__} needs a forward(ids, state) method")
+        raise UserError(f"{type(self).__name__} needs a forward(ids, state) method")
 
     def drop(self, x: mg.Tensor, p: float | None = None) -> mg.Tensor:
         """With `locked_dropout`, a row loses the same units at every time."""
@@ -39,7 +40,11 @@ class SequenceModel(NeuralModel):
         return super().drop(x, p)
 
     def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        logits, state = self(batch.inputs, state)
+        result = self(batch.inputs, state)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise UserError(f"{type(self).__name__}.forward must return a pair: logits, state")
+        logits, state = result
+        self.check_logits(logits, *batch.inputs.shape)
         return logits if batch.scored is None else pick(logits, batch.scored), state
 
     def whole(self, text: Text) -> Batch:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lm.errors import UserError
 from lm.models.base.batch import Batch, windows, within_line
 from lm.models.base.logits import Logits, log_distribution
 from lm.models.base.neural import NeuralModel, State
@@ -18,7 +19,7 @@ class WindowModel(NeuralModel):
 
     def forward(self, history: np.ndarray) -> Logits:
         """From ids (batch, n - 1), the oldest first, to the next token's logits (batch, V)."""
-        raise NotImplementedError(f"{type(self).__name__} needs a forward(history) method")
+        raise UserError(f"{type(self).__name__} needs a forward(history) method")
 
     @property
     def window(self) -> int:
@@ -26,7 +27,9 @@ class WindowModel(NeuralModel):
         return self.options.order - 1
 
     def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        return self(batch.inputs), None
+        logits = self(batch.inputs)
+        self.check_logits(logits, len(batch.inputs))
+        return logits, None
 
     def whole(self, text: Text) -> Batch:
         return windows(text, np.arange(len(text)), self.window)
