@@ -4,7 +4,9 @@
 bound by the number of launches. cuBLAS reads such operands where they lie, in a single launch.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -20,45 +22,64 @@ def matmul(a: Array, b: Array, out: Array = None) -> Array:
     dtype = a.dtype
     if dtype != b.dtype or dtype.char not in "fd" or not a.size or not b.size:
         return cupy.matmul(a, b, out=out)
-    batch = a.shape[:-2] or b.shape[:-2]
-    if a.ndim > 2 and b.ndim > 2:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if out is None:
-        out = cupy.empty((*batch, a.shape[-2], b.shape[-1]), dtype)
-    into = out
-    if len(batch) > 1:
-        a, b = (cupy.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
-        a, b, into = (x.reshape(-1, *x.shape[-2:]) for x in (a, b, out))
-    _multiply(a, b, into)
+        out = cupy.ndarray(_product_shape(a.shape, b.shape), dtype)
+    if out.ndim > 3:  # cuBLAS takes one stack of matrices
+        a, b = (cupy.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b))
+        matmul(*[x.reshape(-1, *x.shape[-2:]) for x in (a, b, out)])
+        return out
+    launch = _launcher(a.shape, a.strides, b.shape, b.strides, out.strides, dtype.itemsize)
+    if launch is None:
+        return matmul(cupy.ascontiguousarray(a), cupy.ascontiguousarray(b), out)
+    launch(a.data.ptr, b.data.ptr, out.data.ptr)
     return out
 
 
-def _layout(x: Array) -> tuple[Array, int, int, int]:
-    """x or a copy; whether it is transposed; and its steps from row to row and matrix to matrix."""
-    *stack, rows, columns = x.shape
-    *between, down, across = x.strides
-    size = x.itemsize
-    step = between[0] // size if stack and stack[0] > 1 else 0
-    if step >= 0 and (across == size or columns == 1) and (down >= columns * size or rows == 1):
-        return x, 0, max(down // size, columns), step
-    if step >= 0 and (down == size or rows == 1) and (across >= rows * size or columns == 1):
-        return x, 1, max(across // size, rows), step
-    return _layout(x.copy())
+@functools.lru_cache(maxsize=1024)
+def _product_shape(a: tuple, b: tuple) -> tuple:
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
-def _multiply(a: Array, b: Array, out: Array) -> None:
-    _, turned, ld_out, step_out = _layout(out)
-    if turned:  # (a b)ᵀ = bᵀ aᵀ
-        a, b = b.swapaxes(-1, -2), a.swapaxes(-1, -2)
-    (a, turn_a, ld_a, step_a), (b, turn_b, ld_b, step_b) = _layout(a), _layout(b)
-    # cuBLAS stores columns where we store rows, so to it our out = a b is outᵀ = bᵀ aᵀ.
-    cublas, handle = cupy.cuda.cublas, cupy.cuda.device.get_cublas_handle()
-    single = out.itemsize == 4
-    one, zero = _ADDRESSES[out.itemsize]
-    sizes = (handle, turn_b, turn_a, b.shape[-1], *a.shape[-2:], one)
-    of_a, of_b, of_out = (a.data.ptr, ld_a), (b.data.ptr, ld_b), (out.data.ptr, ld_out)
-    if out.ndim == 2:
-        (cublas.sgemm if single else cublas.dgemm)(*sizes, *of_b, *of_a, zero, *of_out)
-    else:
-        stacked = cublas.sgemmStridedBatched if single else cublas.dgemmStridedBatched
-        stacked(*sizes, *of_b, step_b, *of_a, step_a, zero, *of_out, step_out, len(out))
+class Layout(NamedTuple):
+    turned: bool  # stored by columns
+    lead: int  # elements from one row, or column, to the next
+    step: int  # and from one matrix to the next
+
+
+def _layout(shape: tuple, strides: tuple, size: int) -> Layout | None:
+    """How a matrix, or a stack of them, lies in memory; None if cuBLAS can't read it there."""
+    (rows, columns), down, across = shape[-2:], strides[-2] // size, strides[-1] // size
+    step = strides[0] // size if len(shape) == 3 and shape[0] > 1 else 0
+    if step >= 0 and (across == 1 or columns == 1) and (down >= columns or rows == 1):
+        return Layout(False, max(down, columns), step)
+    if step >= 0 and (down == 1 or rows == 1) and (across >= rows or columns == 1):
+        return Layout(True, max(across, rows), step)
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _launcher(
+    a: tuple, a_strides: tuple, b: tuple, b_strides: tuple, out_strides: tuple, size: int
+) -> Callable[[int, int, int], None] | None:
+    """A function that multiplies arrays of these shapes and strides, given their addresses."""
+    out = _product_shape(a, b)
+    of_a, of_b = _layout(a, a_strides, size), _layout(b, b_strides, size)
+    of_out = _layout(out, out_strides, size)
+    assert of_out is not None
+    if of_a is None or of_b is None:
+        return None
+    # cuBLAS writes its result by columns. If we want rows, we ask it for outᵀ = bᵀ aᵀ.
+    by_rows = not of_out.turned
+    left, right = (of_b, of_a) if by_rows else (of_a, of_b)
+    turns = [int(layout.turned == by_rows) for layout in (left, right)]
+    sizes = (*turns, *(out[:-3:-1] if by_rows else out[-2:]), a[-1])
+    stacked, (one, zero) = len(out) == 3, _ADDRESSES[size]
+    name = ("sgemm" if size == 4 else "dgemm") + "StridedBatched" * stacked
+    gemm, handle = getattr(cupy.cuda.cublas, name), cupy.cuda.device.get_cublas_handle
+    steps = [layout[1 : 2 + stacked] for layout in (left, right, of_out)]
+
+    def launch(a: int, b: int, c: int) -> None:
+        a, b = (b, a) if by_rows else (a, b)
+        gemm(handle(), *sizes, one, a, *steps[0], b, *steps[1], zero, c, *steps[2], *out[:-2])
+
+    return launch

@@ -17,7 +17,7 @@ from minigrad.backend.cublas import matmul as matmul
 from minigrad.backend.tracing import as_c
 
 xp = cupy
-empty, packed, where = cupy.empty, cupy.ascontiguousarray, cupy.where
+empty, packed, where = cupy.ndarray, cupy.ascontiguousarray, cupy.where
 Array = Any
 
 JOIN_BELOW = 0  # one launch updates many parameters, so there is no need to join small ones
@@ -28,7 +28,7 @@ _C_TYPES = {"f4": "float", "f8": "double", "i4": "int", "i8": "long long"}
 
 def connect() -> None:
     """Raises RuntimeError if there is no driver, and ImportError if there is no cuBLAS."""
-    empty(1)
+    cupy.empty(1)
     cupy.cuda.cublas  # noqa: B018
 
 

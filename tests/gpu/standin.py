@@ -71,8 +71,9 @@ def _call(name, function, *args, **kwargs):
 class ndarray:
     __hash__ = None
 
-    def __init__(self, values):
-        self._values = values
+    def __init__(self, values, dtype=None):
+        """Wraps a NumPy array. CuPy's own arguments, a shape and a dtype, give a spoilt new one."""
+        self._values = values if dtype is None else np.full(values, 77, dtype)
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
