@@ -15,7 +15,7 @@ import lm
 from lm.cli import main
 from lm.errors import UserError
 from lm.models.ngram import NGram
-from lm.text import Text
+from lm.text import Text, load_dataset
 from tests.lm.counted import EVERY_SMOOTHING, SMOOTHED, fit, quick, zipf_lines
 
 TRAIN, TEST = zipf_lines(250), [*zipf_lines(20, seed=1), "w0 new w1 w0"]
@@ -186,3 +186,9 @@ def test_the_export_command_replaces_nothing_unasked(tmp_path, monkeypatch, caps
     assert main(["export", "counts.tsv"]) == 1
     errors = capsys.readouterr().err
     assert all(cause in errors for cause in ("already exists", "is an input", "needs <s> and </s>"))
+
+
+def test_a_gzipped_file_unpacks_under_its_own_name(tmp_path):
+    model = NGram.fit(load_dataset(["a b", "a c"], counted=True))
+    packed = model.to_arpa(tmp_path / "toy.arpa.gz").read_bytes()
+    assert packed[10:].split(b"\0")[0] == b"toy.arpa"  # the name follows ten bytes of header

@@ -1,6 +1,7 @@
 """The counted n-gram model."""
 
 import gzip
+import io
 import logging
 from collections.abc import Iterable
 from fractions import Fraction
@@ -130,9 +131,11 @@ class NGram(LanguageModel):
             raise UserError("an ARPA file needs <s> and </s>, and this table of counts has neither")
         if self.unit == "stream" and self.vocabulary.tokeniser.line_tokens:
             log.warning("an ARPA model reads each line afresh: n-grams across lines are left out")
-        opener: Any = gzip.open if path.suffix == ".gz" else open
-        with replacing(path) as scratch, opener(scratch, "wt", encoding="utf-8", newline="") as f:
-            f.writelines(arpa_lines(self.backoff, self.vocabulary))
+        with replacing(path) as scratch, open(scratch, "wb") as file:
+            # A gzip file records a name to unpack to, which must not be the scratch file's.
+            stream = gzip.GzipFile(path.name, "wb", fileobj=file) if path.suffix == ".gz" else file
+            with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+                text.writelines(arpa_lines(self.backoff, self.vocabulary))
         return path
 
     def arrays(self) -> dict[str, np.ndarray]:
