@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from lm.errors import UserError
-from lm.text.reading import string_blocks
+from lm.text.reading import as_string, string_blocks
 from lm.text.tokens import BOUNDARY, END_TOKEN, LINE_BREAK, MARKERS, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
@@ -101,7 +101,7 @@ class Scan:
 
 def join_lines(lines: Iterable[str]) -> str:
     """One string from lines that may or may not keep their line ends."""
-    return "".join(line.rstrip("\r\n") + LINE_BREAK for line in lines)
+    return "".join(as_string(line).rstrip("\r\n") + LINE_BREAK for line in lines)
 
 
 def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> Scan:

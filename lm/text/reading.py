@@ -15,6 +15,15 @@ FilePath = str | os.PathLike[str]
 BLOCK_BYTES = 1 << 18  # a file is read a block at a time, so memory does not grow with its size
 
 
+def as_string(text: object) -> str:
+    """Refuse what is no string. Other toolkits take a list of tokens, so one is often given."""
+    if not isinstance(text, str):
+        raise UserError(
+            f"a sentence is one string, not a {type(text).__name__}: join its words with spaces"
+        )
+    return text
+
+
 def clean(text: str) -> str:
     """Spell line ends and accented letters in one way."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))

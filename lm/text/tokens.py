@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from lm.errors import UserError
-from lm.text.reading import clean
+from lm.text.reading import as_string, clean
 
 KINDS = ("word", "char", "byte")
 
@@ -44,6 +44,7 @@ class Tokeniser:
 
     def split(self, text: str) -> list[str]:
         """The tokens of `text`, with LINE_BREAK for each line break."""
+        text = as_string(text)
         text = clean(text.lower() if self.lower else text)
         if self.kind == "char":
             return list(text)

@@ -205,3 +205,16 @@ def test_options_that_make_no_sense_are_refused(options, message):
 def test_published_perplexities(corpus, order, perplexity, predictions):
     result = fit(corpus, order=order).evaluate(corpus)
     assert (round(result.perplexity, 1), result.tokens) == (perplexity, predictions)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: model.prob("b", context=["a"]),
+        lambda model: model.score(["a", "b"]),
+        lambda model: model.evaluate([["a", "b"]]),
+    ],
+)
+def test_a_list_of_tokens_is_refused_with_advice(call):
+    with pytest.raises(UserError, match="join its words with spaces"):
+        call(lm.train("ngram", ["a b", "a c"]))
