@@ -45,8 +45,8 @@ def gradcheck(
         report = _first_order(call, seed, elements)
         if report and order == 2:
             report = replace(_second_order(call, seed, elements), order=2)
-    report.function = name_of(f)
-    if raise_on_failure and not report:
+    report.conclude(name_of(f))
+    if raise_on_failure and report.failure:
         raise GradcheckError(report)
     return report
 

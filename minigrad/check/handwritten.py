@@ -28,7 +28,8 @@ def check_backward(
     """Check that `backward(grad, *arrays)` gives the gradients of `forward(*arrays)`.
 
     It must return one for each array of floats that is not named in `constants`, or one for every
-    argument. `forward` must also agree with `reference`, if given. The rest is as in `gradcheck`.
+    argument. `forward` must also agree with `reference`, if given. The rest is as in `gradcheck`,
+    except that an inconclusive check raises too, since this is the one that marks coursework.
     """
     __tracebackhide__ = True
     with frozen_randomness() as rewind, np.errstate(all="ignore"):
@@ -36,9 +37,9 @@ def check_backward(
         problem = pair.problem(forward)
         report = _check_forward(problem, pair.problem(reference) if reference else None)
         at_fault = backward if report else forward
-        report = check_gradients(problem, seed, elements, explain=True) if report else report
-    report.function = name_of(forward)
-    if not report:
+        report = _check_slopes(problem, seed, elements) if report else report
+    report.conclude(name_of(forward))
+    if report.failure:
         report.op, report.source = report.function, defined_at(at_fault)
     elif reference is None and not problem.values.any():
         report.notes.append("The output is all zeros. Pass reference= to check the values too.")
@@ -143,6 +144,13 @@ def _check_forward(problem: Problem, reference: Problem | None) -> Report:
         return Report(failure=f"The forward pass raised {type(error).__name__}: {error}")
     report = check_values(problem)
     return _compare(outputs, expected) if report and expected else report
+
+
+def _check_slopes(problem: Problem, seed: int, elements: int | None) -> Report:
+    try:
+        return check_gradients(problem, seed, elements, explain=True)
+    except Exception as error:  # one of the functions accepts only some inputs
+        return Report(failure=f"A later call raised {type(error).__name__}: {error}")
 
 
 def _compare(outputs: Arrays, expected: Arrays) -> Report:

@@ -48,10 +48,11 @@ class Report:
     numeric: float | None = None
     cause: str | None = None  # only if the numbers show it
     notes: list[str] = field(default_factory=list)
+    inconclusive: bool = False  # no fault was found, but no slope was confirmed either
 
     @property
     def passed(self) -> bool:
-        return self.failure is None
+        return self.failure is None and not self.inconclusive
 
     @property
     def kinks(self) -> list[tuple[str, Index | None]]:
@@ -61,6 +62,11 @@ class Report:
     @property
     def worst_error(self) -> float:
         return max((each.worst_error for each in self.inputs), default=0.0)
+
+    def conclude(self, function: str) -> None:
+        """Give the verdict on a whole check. To pass, it must have confirmed something."""
+        self.function = function
+        self.inconclusive = self.failure is None and not any(x.confirmed for x in self.inputs)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -84,10 +90,10 @@ class Report:
 
     def _headline(self) -> str:
         start = f"{'Second-order g' if self.order == 2 else 'G'}radient check of {self.function}"
-        if not self.passed:
+        if self.failure:
             return printable(f"{start} FAILED. {self.failure}")
-        if not any(each.confirmed for each in self.inputs):
-            return printable(f"{start} found no fault, but could confirm no slope here.")
+        if self.inconclusive:
+            return printable(f"{start} is INCONCLUSIVE: it could confirm no slope here.")
         return printable(f"{start} passed: the worst relative error is {self.worst_error:.1e}.")
 
     def _findings(self) -> list[list[str]]:

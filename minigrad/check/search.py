@@ -79,7 +79,41 @@ def check_gradients(problem: Problem, seed: int, elements: int | None, explain: 
     tiny = fault and largest > 1 and abs(fault.claimed - fault.slope.value) < floor
     if tiny and check_gradients(problem.tamed(), seed, elements, explain=False):
         report, fault = search(floor)
+    fault = fault or _look_elsewhere(problem, u, report, _afford(problem, elements), rng)
     return _describe(fault, report, rng if explain else None) if fault else report
+
+
+def _look_elsewhere(
+    problem: Problem,
+    u: np.ndarray,
+    report: Report,
+    one_by_one: list[bool],
+    rng: np.random.Generator,
+) -> Fault | None:
+    """Where kinks or noise hid all of an input's slopes, any rule would do. So move off them."""
+    hidden = [i for i, x in enumerate(report.inputs) if not x.confirmed and problem.arrays[i].size]
+    other = problem.tamed().nearby(rng) if hidden else problem
+    for i in hidden:
+        try:
+            gradient = other.gradients(u)[i]
+            if not np.array_equal(other.finite, problem.finite) or not np.isfinite(gradient).all():
+                continue
+            search = Search(other, i, u, gradient, rng, floor=100 * other.epsilon)
+            fault = search.run(one_by_one[i])
+        except Exception:  # the second point is ours, and the function need not accept it
+            continue
+        if fault and np.isnan(fault.slope.value):
+            continue
+        if fault or search.report.confirmed:
+            here, there = report.inputs[i], search.report
+            report.inputs[i] = replace(there, kinks=here.kinks, unresolved=here.unresolved)
+            note = f"No slope by {here.name} shows here, so it was checked at another point"
+            if fault and fault.place >= 0:
+                note += f", where the wrong element is {search.x[fault.place]:.7g}"
+            report.notes.append(note + ".")
+        if fault:
+            return fault
+    return None
 
 
 def _check_form(

@@ -173,3 +173,35 @@ def test_a_layer_that_works_in_place_and_keeps_a_random_mask():
     layer, x = Dropout(), X.copy()
     assert mg.check_backward(layer.forward, layer.backward, x).inputs[0].confirmed == 12
     assert (x == X).all()
+
+
+@pytest.mark.parametrize(
+    ("forward", "right", "x"),
+    [
+        (np.abs, lambda grad, x: grad * np.sign(x), np.zeros(3)),
+        (np.max, lambda grad, x: grad * (np.arange(3) == x.argmax()), np.ones(3)),
+        (np.tanh, lambda grad, x: grad * (1 - np.tanh(x) ** 2), np.array([18.0, 19.0])),
+    ],
+)
+def test_kinks_and_noise_everywhere_hide_no_stub(forward, right, x):
+    assert mg.check_backward(forward, right, x).passed
+    report = mg.check_backward(forward, lambda grad, x: 0 * x, x, raise_on_failure=False)
+    assert report.cause == "the gradient is all zeros" and "another point" in str(report)
+
+
+def test_one_confirmed_input_does_not_excuse_another():
+    with pytest.raises(mg.GradcheckError, match="factor of 5"):
+        mg.check_backward(lambda x, y: abs(x) + y, lambda g, x, y: (5 * g, g), np.zeros(2), B)
+
+
+def test_a_check_that_confirms_nothing_earns_no_mark():
+    with pytest.raises(mg.GradcheckError, match="INCONCLUSIVE"):
+        mg.check_backward(lambda x: x + 1e20, lambda grad, x: -grad, B)
+
+
+def test_an_exception_at_a_later_call_is_a_failed_report():
+    def hard_coded(x):
+        return {tuple(B): B}[tuple(x)]
+
+    report = mg.check_backward(hard_coded, lambda grad, x: grad, B, raise_on_failure=False)
+    assert not report and "KeyError" in report.failure

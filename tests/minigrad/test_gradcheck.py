@@ -141,7 +141,7 @@ def test_dropout_keeps_its_mask_and_the_generators_are_left_alone():
 )
 def test_hard_but_right(f, values):
     for seed in range(3):
-        assert mg.gradcheck(f, leaf(values), seed=seed)
+        assert mg.gradcheck(f, leaf(values), seed=seed).failure is None
 
 
 def test_rounding_in_a_rule_is_no_fault():
@@ -154,6 +154,7 @@ def test_rounding_in_a_rule_is_no_fault():
 def test_a_report_says_when_noise_hid_everything():
     report = mg.gradcheck(lambda x: 1e-20 * x + 1e5, normal(3))
     assert report.inputs[0].unresolved == 3 and "could confirm no slope" in str(report)
+    assert report.inconclusive and not report and report.to_dict()["passed"] is False
 
 
 # No false passes
