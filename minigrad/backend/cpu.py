@@ -79,7 +79,9 @@ def matmul(a: ndarray, b: ndarray, out: Any = None) -> ndarray:
 @functools.lru_cache(maxsize=64)
 def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> ndarray:
     """An array of one value, made once. Nobody may write to it."""
-    return np.full(shape, value, dtype)
+    array = np.full(shape, value, dtype)
+    array.flags.writeable = False
+    return array
 
 
 def sum_rows(x: ndarray, out: Any = None) -> ndarray:
@@ -91,7 +93,7 @@ def sum_rows(x: ndarray, out: Any = None) -> ndarray:
 def add_rows(table: ndarray, ids: ndarray, rows: ndarray) -> None:
     """table[ids[i]] += rows[i] for every i, in contiguous arrays. Ids may repeat."""
     size, width = table.shape
-    if size <= 128:
+    if size <= min(128, 8 * width):  # a one-hot matrix is fast, if it is not far larger than rows
         one_hot = np.zeros((size, len(ids)), table.dtype)
         one_hot[ids, np.arange(len(ids))] = 1
         with np.errstate(invalid="ignore"):

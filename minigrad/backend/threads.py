@@ -91,6 +91,11 @@ class Task:
             return self.run()
         return self.future.result()
 
+    def abandon(self) -> None:
+        """Make sure that it is not running, and never will."""
+        if self.future is not None and not self.future.cancel():
+            self.future.exception()  # waits
+
 
 def finish(tasks: Sequence[Task]) -> list[Any]:
     """The tasks' results. Helpers work from the front of the queue, so we take the back."""
@@ -102,9 +107,15 @@ def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
     if len(parts) == 1:
         return [function(parts[0])]
     with serial_blas:
-        tasks = [Task(function, part) for part in parts[:-1]]
-        last = _run_part(function, parts[-1])
-        return [*finish(tasks), last]
+        tasks: list[Task] = []
+        try:
+            tasks.extend(Task(function, part) for part in parts[:-1])
+            last = _run_part(function, parts[-1])
+            return [*finish(tasks), last]
+        except BaseException:  # after Ctrl-C, no helper may go on writing to the weights
+            for task in reversed(tasks):
+                task.abandon()
+            raise
 
 
 def summed(results: Sequence[Sequence[Any]]) -> list[Any]:

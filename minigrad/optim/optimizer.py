@@ -43,6 +43,9 @@ class Optimizer:
         self.state: dict[Tensor, list[Array]] = {}
         self._joined: dict[tuple, list[Array]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_joined": {}}  # a copy's state is no view of these arrays
+
     def constants(self, t: int, decay: float) -> tuple[Any, ...]:
         """The numbers that `update` needs at step t, counted from 1."""
         raise NotImplementedError

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -251,3 +252,31 @@ assert os.wait()[1] == 0
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_child_can_share_work_too():
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=60)
+
+
+def test_no_helper_works_on_after_ctrl_c(shrink):
+    shrink()
+    begun, running = threading.Event(), set()
+
+    def work(part):
+        if part == 9:  # the caller's own
+            begun.wait()
+            raise KeyboardInterrupt
+        running.add(part)
+        begun.set()
+        threading.Event().wait(0.05)
+        running.remove(part)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.each(work, range(10))
+    assert not running
+
+
+def test_many_lookups_in_a_short_vector_need_no_large_matrix():
+    x, ids = mg.ones(100, requires_grad=True), np.arange(100_000) % 100
+    total = x[ids].sum()
+    tracemalloc.start()
+    total.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.grad.tolist() == [1000] * 100 and peak < 5 * ids.nbytes

@@ -1,5 +1,7 @@
 """The optimizers against PyTorch's, step for step, and their saved state."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -159,3 +161,17 @@ def test_clipping_scales_all_gradients_together(size):
 def test_bad_settings_are_refused(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(leaf([1.0]))
+
+
+def test_a_copied_optimizer_goes_on_as_the_original_does():
+    def step(optimizer):
+        (optimizer.parameters[0] ** 2).sum().backward()
+        optimizer.step()
+
+    original = mg.optim.Adam([leaf(normal(3))])
+    step(original)
+    copied = copy.deepcopy(original)
+    assert not copied._joined  # they are keyed by ids, which other tensors may come to have
+    step(original)
+    step(copied)
+    assert_all_close(copied.state_dict().values(), original.state_dict().values())
