@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad.backend import Array
+from minigrad.backend import Array, is_array
 from minigrad.core.derivatives import pull_back
 from minigrad.core.graph import Node, enable_grad, mode
 from minigrad.core.operation import FLOAT32, FLOAT64, Op
@@ -18,6 +18,11 @@ class Fused(Op):
     """See `fused`. Here `forward` is the definition."""
 
     fast: Kernel
+
+    def __init__(self, definition: Callable[..., Array]) -> None:
+        super().__init__(definition)
+        # The kinds of dtype that become floats. A user's integers may well be ids or masks.
+        self.converted = "fiub" if self.built_in else "f"
 
     def kernel(self, function: Kernel) -> Kernel:
         """Declare `function(*args)`, on raw arrays, which returns (out, backward).
@@ -47,14 +52,16 @@ class Fused(Op):
             return arrays
         dtype = FLOAT64 if FLOAT64 in dtypes else FLOAT32
         return [
-            a.astype(dtype, copy=False) if i != skipped and hasattr(a, "dtype") else a
+            a.astype(dtype, copy=False)
+            if i != skipped and is_array(a) and a.dtype.kind in self.converted
+            else a
             for i, a in enumerate(arrays)
         ]
 
     def _all_shares(self, node: Node, given: tuple) -> Sequence[Any]:
         grad, _, *args = given
         if not isinstance(grad, Tensor):
-            return node.saved(grad)
+            return self._listed(node.saved(grad), node)
         # A kernel's gradient is a constant to the graph, so higher derivatives replay the
         # definition. Each input gets a fresh node, or one that is used twice would count twice.
         needed = [isinstance(arg, Tensor) and arg.requires_grad for arg in args]

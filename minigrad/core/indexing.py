@@ -89,4 +89,4 @@ def checked_ids(ids: Any, size: int, what: str) -> Array:
     if host.astype(np.uint64).max() >= size:  # a negative id becomes a huge one
         bad = host[(host < 0) | (host >= size)][0]
         raise IndexError(f"{what} must lie between 0 and {size - 1}, but one is {bad}")
-    return ids
+    return ids.astype(np.intp) if ids.dtype == np.uint64 else ids  # uint64 + int64 is a float

@@ -196,7 +196,10 @@ class Op:
             raise GraphError(
                 f"{self.name} has no derivative: declare it with @{self.name}.backward"
             )
-        shares = self.rule(*given, **node.kwargs)
+        return self._listed(self.rule(*given, **node.kwargs), node)
+
+    def _listed(self, shares: Any, node: Node) -> Sequence[Any]:
+        """A gradient on its own is the first argument's."""
         if not isinstance(shares, (tuple, list)):
             return (shares,)
         if len(shares) > len(node.args):

@@ -220,6 +220,11 @@ class Tensor:
         return OPS["reshape"](self, as_tuple(shape))
 
     def transpose(self, *axes: Any) -> Tensor:
+        if axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):  # PyTorch's way to swap two axes
+            raise ValueError(
+                f"transpose{axes} lists the new order of all the axes, so it would swap none. "
+                f"Use swapaxes{axes}"
+            )
         return OPS["transpose"](self, as_tuple(axes) or None)
 
     def swapaxes(self, first: int, second: int) -> Tensor:

@@ -9,6 +9,11 @@ from minigrad.core.operation import op
 from minigrad.ops.elementwise import exp, where
 
 
+def as_floats(x: Array) -> Array:
+    """In a narrow integer type, such as an image's, -x and x * x would wrap round."""
+    return x * 1.0 if hasattr(x, "dtype") and x.dtype.kind != "f" else x
+
+
 @op
 def tanh(x: Array) -> Array:
     """(eˣ - e⁻ˣ) / (eˣ + e⁻ˣ)"""
@@ -24,7 +29,7 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """1 / (1 + e⁻ˣ)"""
     with np.errstate(over="ignore"):  # 1 / inf is the right answer
-        return 1 / (1 + xp(x).exp(-x))
+        return 1 / (1 + xp(x).exp(-as_floats(x)))
 
 
 @sigmoid.backward
@@ -46,7 +51,7 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 @op
 def prelu(x: Array, slope: Array = 0.25) -> Array:
     """x where it is positive, slope * x elsewhere. The slope may be learnt."""
-    return relu(x) - slope * relu(-x)
+    return relu(x) - slope * relu(-as_floats(x))
 
 
 @prelu.backward_for("x")
@@ -56,13 +61,13 @@ def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
 
 @prelu.backward_for("slope")
 def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
-    return grad * -relu(-x)
+    return grad * -relu(-as_floats(x))
 
 
 @op
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """x where it is positive, alpha (eˣ - 1) elsewhere."""
-    return relu(x) + alpha * xp(x).expm1(-relu(-x))
+    return relu(x) + alpha * xp(x).expm1(-relu(-as_floats(x)))
 
 
 @elu.backward
@@ -87,6 +92,7 @@ GELU_LINEAR, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.
 @op
 def gelu(x: Array) -> Array:
     """x Φ(x), with the usual approximation Φ(x) = (1 + tanh(a x + b x³)) / 2."""
+    x = as_floats(x)
     return (tanh((x * x * GELU_CUBIC + GELU_LINEAR) * x) + 1) * x * 0.5
 
 
@@ -107,7 +113,7 @@ def maxout(x: Array, pieces: int = 2) -> Array:
 @op
 def softmax(x: Array, axis: int = -1) -> Array:
     """eˣ / Σ eˣ. Subtracting the maximum first changes nothing, but prevents overflow."""
-    e = xp(x).exp(x - x.max(axis=axis, keepdims=True))
+    e = xp(x).exp(as_floats(x) - x.max(axis=axis, keepdims=True))
     e /= e.sum(axis=axis, keepdims=True)
     return e
 
@@ -120,7 +126,7 @@ def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
 @op
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """x - log Σ eˣ"""
-    x = x - x.max(axis=axis, keepdims=True)
+    x = as_floats(x) - x.max(axis=axis, keepdims=True)
     return x - xp(x).log(xp(x).exp(x).sum(axis=axis, keepdims=True))
 
 

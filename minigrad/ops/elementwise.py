@@ -101,13 +101,13 @@ def _(grad: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
 
 @op
 def clip(x: Array, min: Array = None, max: Array = None) -> Array:
-    """x, moved into [min, max]. Either bound may be left out."""
+    """x, moved into [min, max]. Either bound may be left out. If min ≥ max, the result is max."""
     return xp(x, min, max).clip(x, min, max)
 
 
 @clip.backward_for("x")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return where(out == x, grad, 0)
+    return where((out == x) & _has_room(min, max), grad, 0)
 
 
 @clip.backward_for("min")
@@ -117,4 +117,8 @@ def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
 
 @clip.backward_for("max")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return where((out != x) & (out == max), grad, 0)
+    return where((out == max) & ((out != x) | (min is not None and min >= max)), grad, 0)
+
+
+def _has_room(min: Array, max: Array) -> Array:
+    return min is None or max is None or min < max

@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from minigrad.backend import Array, routines, xp
 from minigrad.core.operation import op
 from minigrad.core.structure import broadcast_to
+from minigrad.ops.activations import as_floats
 from minigrad.ops.elementwise import exp
 from minigrad.ops.shapes import flip, lanes
 
@@ -76,7 +77,7 @@ def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
 @op
 def logsumexp(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     """log Σ eˣ, computed as m + log Σ e^(x - m) so that nothing overflows."""
-    np = xp(x)
+    np, x = xp(x), as_floats(x)
     m = x.max(axis=axis, keepdims=True)
     finite = np.isfinite(m)
     shifted = np.where(finite, x, 0) - np.where(finite, m, 0)  # an infinite m is the answer itself

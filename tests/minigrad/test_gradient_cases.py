@@ -312,3 +312,52 @@ def test_only_leaves_and_retained_tensors_keep_a_gradient():
     kept, dropped = (3 * x).retain_grad(), 5 * x
     (kept * kept + dropped).backward()
     assert (kept.grad.item(), dropped.grad, x.grad.item()) == (12, None, 41)
+
+
+@pytest.mark.parametrize("low", [1.0, 2.0])
+def test_clip_with_no_room_follows_its_upper_bound_alone(low):
+    x, low, high = leaf([0.0, 1.0, 3.0]), leaf(low), leaf(1.0)
+    mg.clip(x, low, high).sum().backward()
+    assert (x.grad.tolist(), low.grad.item(), high.grad.item()) == ([0, 0, 0], 0, 3)
+
+
+@pytest.mark.parametrize("mode", [nullcontext, mg.unfused])
+def test_the_largest_of_some_integers_is_exact(mode):
+    large = 2**24 + 1  # float32 would round it
+    x = mg.tensor(np.array([-5, large, 3]).reshape(1, 3, 1))
+    with mode():
+        running, pooled = mg.running_max(x), mg.max_pool1d(x, 2, 1, "causal")
+    assert running.numpy().ravel().tolist() == pooled.numpy().ravel().tolist() == [-5, large, large]
+
+
+@pytest.mark.parametrize(
+    "f", [mg.sigmoid, mg.prelu, mg.elu, mg.gelu, mg.softmax, mg.log_softmax, mg.logsumexp]
+)
+def test_unsigned_integers_do_not_wrap_round(f):
+    pixels = np.array([0, 1, 2, 200], np.uint8)
+    assert_close(f(mg.tensor(pixels)), f(mg.tensor(pixels.astype(float))), 1e-6)
+
+
+def test_a_running_mean_counts_further_than_its_integers_can():
+    assert_close(mg.running_mean(mg.ones(1, 300, 1, dtype=np.uint8)), np.ones((1, 300, 1)))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.uint64])
+def test_targets_may_be_any_integers(dtype):
+    loss = mg.cross_entropy(leaf([[1000, 0]]), np.array([1], dtype))
+    assert loss.item() == 1000
+
+
+def test_pytorchs_transpose_is_refused_where_it_would_do_nothing():
+    x = leaf([[1, 2], [3, 4]])
+    with pytest.raises(ValueError, match="swapaxes"):
+        x.transpose(0, 1)
+    assert x.transpose(1, 0).tolist() == [[1, 3], [2, 4]]
+
+
+def test_a_kernel_gets_masks_as_they_are_and_may_return_a_bare_gradient():
+    hide = mg.fused(lambda x, mask: x * ~mask)
+    hide.kernel(lambda x, mask: (x * ~mask, lambda grad: grad * ~mask))
+    x = leaf([[1, 2], [3, 4]])
+    hide(x, np.array([True, False])).backward([[5, 6], [7, 8]])
+    assert x.grad.tolist() == [[0, 6], [0, 8]]

@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+from numpy import iinfo
+
 from minigrad.backend import Array, routines, xp
 from minigrad.core.fusion import Backward, fused
 from minigrad.core.structure import getitem
+from minigrad.ops.activations import as_floats
 from minigrad.ops.elementwise import where
 from minigrad.ops.reductions import cumsum
 from minigrad.ops.shapes import lanes, pad
@@ -39,6 +42,7 @@ def running_max(x: Array) -> Array:
 
 def running_mean(x: Array) -> Array:
     """out[:, t] = mean(x[:, :t + 1])"""
+    x = as_floats(x)
     counts = xp(_values(x)).arange(1, x.shape[1] + 1, dtype=x.dtype)
     return cumsum(x, axis=1) / counts.reshape(-1, *[1] * (x.ndim - 2))
 
@@ -55,10 +59,15 @@ def _values(x: Array) -> Array:
     return getattr(x, "array", x)
 
 
+def _lowest(x: Array) -> float:
+    """Padding that never wins."""
+    return -math.inf if x.dtype.kind == "f" else iinfo(x.dtype).min if x.dtype.kind == "i" else 0
+
+
 @fused
 def _max_pool1d(x: Array, window: Window) -> Array:
     """out[t] = max(x[t], ..., x[t + width - 1])"""
-    windows = unfold(x, window, -math.inf)
+    windows = unfold(x, window, _lowest(x))
     values = _values(windows)
     places = xp(values).arange(window.width)[:, None]
     return where(places == values.argmax(axis=2)[:, :, None], windows, 0).sum(axis=2)
@@ -69,7 +78,7 @@ def _(x: Array, window: Window) -> tuple[Array, Backward]:
     # A knock-out tournament: each round takes the larger of two windows, which doubles the width.
     device, width = routines(x), 1
     rounds: list[tuple] = []
-    best = pad(x, ((0, 0), (window.before, window.after), (0, 0)), -math.inf)
+    best = pad(x, ((0, 0), (window.before, window.after), (0, 0)), _lowest(x))
     while not rounds or width < window.width:
         gap = min(width, window.width - width)
         width += gap
@@ -140,3 +149,6 @@ def _(x: Array, axis: int) -> tuple[Array, Backward]:
         return [device.running_max_gradient(grad.reshape(out.shape), rows, out).reshape(x.shape)]
 
     return out.reshape(x.shape), backward
+
+
+_max_pool1d.converted = cummax.converted = "f"  # the largest of some integers is an integer
