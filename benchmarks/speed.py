@@ -30,7 +30,7 @@ def prepare(library, workload, weights, device, compile):
     batches, tried, peaks = itertools.cycle(workload.batches()), [], []
     for way, step in side.steps(workload, weights, device, compile):
         _prepared.update(run=lambda step=step: step(*next(batches)), wait=side.synchronize)
-        for _ in range(3):
+        for _ in range(5):
             _prepared["run"]()
         tried.append((measure(0.3), way, dict(_prepared)))
         peaks.append(measuring.peak_megabytes())

@@ -74,7 +74,8 @@ def training(name: str, window: bool, words: bool, size: int) -> Settings:
     # tiny gradients in between, scaled up to full steps, drive the word's probability down.
     adam = {"weight_decay": 0.1, "beta2": 0.9999 if words else 0.99}
     if name == "loglinear":
-        return adam | {"batch": 2 * predictions, "lr": 0.02 if size < 300_000 else 0.01, "clip": 0.0}
+        lr = 0.02 if size < 300_000 else 0.01
+        return adam | {"batch": 2 * predictions, "lr": lr, "clip": 0.0}
     if window:
         return adam | {"batch": predictions, "lr": 0.004, "clip": 0.0}
     length = 16 if size < 20_000 else 35 if words else 50

@@ -5,11 +5,14 @@ from typing import Any, TypeVar
 import minigrad as mg
 from lm.core.files import Arrays
 from lm.errors import UserError
-from lm.models import Batch, NeuralModel
+from lm.models import MODELS, Batch, NeuralModel
 from lm.models.base import State, map_state
 from lm.training.options import TrainOptions
 
 T = TypeVar("T")
+
+# Predictions times parameters. A smaller step keeps a GPU waiting for Python, so it is replayed.
+REPLAY_BELOW = 2 * 10**10
 
 
 class Trainer:
@@ -27,6 +30,9 @@ class Trainer:
         self.optimizer = make_optimizer(model, options)
         self.clip = options.clip or None
         self.state: State = None
+        # A replay runs none of a model's Python, so it is only for the models that we know.
+        self.replay_below = REPLAY_BELOW // model.parameter_count * (type(model) in MODELS.values())
+        self.replay = mg.Replay(self._whole_rows, model.parameters(), model.V)
 
     def step(self, batch: Batch) -> mg.Tensor:
         """Update the weights, and return the loss before it. Nothing here waits for a GPU."""
@@ -36,12 +42,21 @@ class Trainer:
 
     def gradients(self, batch: Batch) -> mg.Tensor:
         """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
-        self.optimizer.zero_grad()
-        loss, state = self.model.batch_loss(batch, None if batch.fresh else self.state)
-        if state is not None:  # its values go on to the next batch, but gradients stop here
-            self.state = map_state(mg.Tensor.detach, state)
-        loss.backward()
+        state = None if batch.fresh else self.state
+        if batch.scored is None and batch.targets.size < self.replay_below:
+            loss, self.state = self.replay(batch.inputs, batch.targets, state, self.model.training)
+        else:
+            loss, self.state = self._both_passes(batch, state)
         return loss
+
+    def _both_passes(self, batch: Batch, state: State) -> tuple[mg.Tensor, State]:
+        self.optimizer.zero_grad()
+        loss, state = self.model.batch_loss(batch, state)
+        loss.backward()
+        return loss, map_state(mg.Tensor.detach, state)  # its values go on, but gradients stop here
+
+    def _whole_rows(self, inputs: Any, targets: Any, state: State, training: bool) -> Any:
+        return self._both_passes(Batch(inputs, targets), state)
 
     def agree(self, value: T) -> T:
         """The leading process's value of something that may differ between processes."""

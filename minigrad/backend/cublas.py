@@ -1,10 +1,12 @@
-"""Matrix products on the GPU, straight through cuBLAS.
+"""Matrix products on the GPU, straight through cuBLAS's C interface.
 
-`cupy.matmul` copies slices and stacks of matrices before it multiplies them, and our models are
-bound by the number of launches. cuBLAS reads such operands where they lie, in a single launch.
+`cupy.matmul` copies slices and stacks of matrices before it multiplies them, and can't be captured
+in a CUDA graph. cuBLAS reads such operands where they lie, in a single launch, and can.
 """
 
+import ctypes
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +17,46 @@ Array = Any
 # cuBLAS computes α a b + β out, and wants α = 1 and β = 0 by their addresses.
 _FACTORS = [np.array([1, 0], dtype) for dtype in ("float32", "float64")]
 _ADDRESSES = {pair.itemsize: (pair.ctypes.data, pair[1:].ctypes.data) for pair in _FACTORS}
+WORKSPACE = 32 << 20  # bytes, as NVIDIA advises for its largest cards
+
+
+@functools.cache
+def _library() -> Any:
+    from cuda.pathfinder import load_nvidia_dynamic_lib  # how CuPy itself finds it
+
+    try:
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    except RuntimeError as error:
+        raise ImportError(error) from error
+
+
+@functools.cache
+def _function(name: str, types: str) -> Callable[..., None]:
+    """A function of cuBLAS, by its arguments: p for a pointer, i for 32 bits and l for 64."""
+    function = getattr(_library(), f"cublas{name}")
+    kinds = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64}
+    function.argtypes = [kinds[letter] for letter in types]
+
+    def call(*args: Any) -> None:
+        if status := function(*args):
+            raise RuntimeError(f"cublas{name} failed with status {status}")
+
+    return call
+
+
+@functools.cache
+def _handle(stream: int, device: int, thread: int) -> tuple[Any, Array]:
+    made, workspace = ctypes.c_void_p(), cupy.ndarray(WORKSPACE, np.uint8)
+    _function("Create_v2", "p")(ctypes.addressof(made))
+    _function("SetStream_v2", "pp")(made, stream)
+    _function("SetWorkspace_v2", "ppl")(made, workspace.data.ptr, WORKSPACE)
+    return made, workspace
+
+
+def handle() -> Any:
+    """cuBLAS's state for work on the current stream."""
+    stream, device = cupy.cuda.get_current_stream().ptr, cupy.cuda.runtime.getDevice()
+    return _handle(stream, device, threading.get_ident())[0]
 
 
 def matmul(a: Array, b: Array, out: Array = None) -> Array:
@@ -74,8 +116,8 @@ def _launcher(
     turns = [int(layout.turned == by_rows) for layout in (left, right)]
     sizes = (*turns, *(out[:-3:-1] if by_rows else out[-2:]), a[-1])
     stacked, (one, zero) = len(out) == 3, _ADDRESSES[size]
-    name = ("sgemm" if size == 4 else "dgemm") + "StridedBatched" * stacked
-    gemm, handle = getattr(cupy.cuda.cublas, name), cupy.cuda.device.get_cublas_handle
+    name, types = ("StridedBatched", "piiiiippilpilppili") if stacked else ("_v2", "piiiiippipippi")
+    gemm = _function(("Sgemm" if size == 4 else "Dgemm") + name, types)
     steps = [layout[1 : 2 + stacked] for layout in (left, right, of_out)]
 
     def launch(a: int, b: int, c: int) -> None:

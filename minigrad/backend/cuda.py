@@ -13,6 +13,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from minigrad.backend import capture, cublas
+from minigrad.backend.capture import Capture as Capture
 from minigrad.backend.cublas import matmul as matmul
 from minigrad.backend.tracing import as_c
 
@@ -29,7 +31,7 @@ _C_TYPES = {"f4": "float", "f8": "double", "i4": "int", "i8": "long long"}
 def connect() -> None:
     """Raises RuntimeError if there is no driver, and ImportError if there is no cuBLAS."""
     cupy.empty(1)
-    cupy.cuda.cublas  # noqa: B018
+    cublas.handle()
 
 
 def synchronize() -> None:
@@ -61,6 +63,8 @@ def _ids(ids: Array) -> Array:
 
 
 def copy_of(values: Any, dtype: Any = None) -> Array:
+    if type(values) is not cupy.ndarray and (capturing := capture.current.get()):
+        return capturing.upload(values, dtype)
     if type(values) is not np.ndarray or not 0 < values.nbytes <= 1 << 16:
         return cupy.array(values, dtype=dtype, order="C")
     # The driver takes a copy this small straight into its queue, with no pinned buffer between.
@@ -74,9 +78,12 @@ def split(length: int, work: int, most: int = 0) -> list[slice]:
     return [slice(0, length)]
 
 
-@functools.lru_cache(maxsize=64)
+_remembered = functools.lru_cache(maxsize=64)(cupy.full)
+
+
 def constant(shape: tuple[int, ...], value: float, dtype: np.dtype) -> Array:
-    return cupy.full(shape, value, dtype)
+    # A graph would outlive what we remember, so it makes its own.
+    return (cupy.full if capture.current.get() else _remembered)(shape, value, dtype)
 
 
 def sum_rows(x: Array, out: Array = None) -> Array:
@@ -133,7 +140,11 @@ def clipping(arrays: Sequence[Array], most: float) -> tuple[Array, Array]:
 
 
 def dropout_mask(shape: tuple[int, ...], p: float, dtype: np.dtype, rng: Any) -> Array:
-    mask, seed = empty(shape, dtype), int(rng.bit_generator.random_raw()) >> 1
+    def draw(hosts: Any = None) -> int:
+        return int(rng.bit_generator.random_raw()) >> 1
+
+    mask, capturing = empty(shape, dtype), capture.current.get()
+    seed = capturing.feed((), np.int64, draw) if capturing else copy_of(np.array(draw()))
     _launch(_kernel("dropout_mask", dtype), mask.size, mask, seed, float(p))
     return mask
 

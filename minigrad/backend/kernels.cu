@@ -96,10 +96,10 @@ KERNEL clipping(double* norm, double* scale, double most, Size size) {
 #endif
 
 #ifdef DROPOUT_MASK
-KERNEL dropout_mask(T* mask, Size seed, double p, Size size) {
+KERNEL dropout_mask(T* mask, const Size* seed, double p, Size size) {
     IN_GRID(i, size) {
         // SplitMix64 (Steele, Lea and Flood, 2014): its i-th number needs none of those before it.
-        unsigned long long bits = seed + (i + 1) * 0x9E3779B97F4A7C15ULL;
+        unsigned long long bits = *seed + (i + 1) * 0x9E3779B97F4A7C15ULL;
         bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL;
         bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
         mask[i] = (bits >> 32) < p * 4294967296.0 ? 0 : 1 / (1 - p);

@@ -5,9 +5,11 @@ indices round, and lack some of NumPy's calls. It counts uploads, launches and w
 and it runs our real kernels, compiled for the host.
 """
 
+import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib
 import os
 import struct
 import subprocess
@@ -47,6 +49,51 @@ def _outer(value):
     return type(value)(map(_outer, value)) if type(value) in (list, tuple) else value
 
 
+def _wait():
+    assert Stream.captured is None, "a capture can't wait for the device"
+    counts["waits"] += 1
+
+
+def _again(function, args, options, result):
+    """Repeat a captured call, into the memory of its first result."""
+    again = function(*args, **options)
+    if result is not None and not np.may_share_memory(again, result):
+        result[...] = again
+
+
+def _enqueue(work):
+    counts["launches"] += 1
+    work()
+    if Stream.captured is not None:
+        Stream.captured.append(work)
+
+
+class Stream(contextlib.nullcontext):
+    """Unlike a real capture, ours also runs each launch as it notes it."""
+
+    captured, ptr = None, 0
+
+    def __init__(self, non_blocking=False):
+        super().__init__(self)
+
+    def begin_capture(self):
+        Stream.captured = []
+
+    def end_capture(self):
+        launches, Stream.captured = Stream.captured, None
+
+        def launch():
+            counts["launches"] += 1
+            with np.errstate(all="ignore"):
+                for work in launches:
+                    work()
+
+        return SimpleNamespace(launch=launch)
+
+    def synchronize(self):
+        _wait()
+
+
 def _call(name, function, *args, **kwargs):
     short = name.rpartition(".")[2]
     if name in MISSING or MISSING_KEYWORDS & set(kwargs):
@@ -59,9 +106,15 @@ def _call(name, function, *args, **kwargs):
     if name in ("stack", "concatenate") and len(args[0]) > 8:
         counts["uploads"] += 1  # a table of pointers
     given = _inner(args, name)
+    options = {key: _inner(value, name) for key, value in kwargs.items()}
     with np.errstate(all="ignore"):
-        result = function(*given, **{key: _inner(value, name) for key, value in kwargs.items()})
-    counts["waits"] += short in WAITING
+        result = function(*given, **options)
+    if short in WAITING:
+        _wait()
+    elif Stream.captured is not None and isinstance(result, np.ndarray | np.generic | None):
+        result = None if result is None else np.asarray(result)
+        if short != "empty":
+            Stream.captured.append(functools.partial(_again, function, given, options, result))
     counts["launches"] += not (
         short in VIEWS | WAITING or (short in NO_COPY and result is given[0])
     )
@@ -73,7 +126,9 @@ class ndarray:
 
     def __init__(self, values, dtype=None):
         """Wraps a NumPy array. CuPy's own arguments, a shape and a dtype, give a spoilt new one."""
-        self._values = values if dtype is None else np.full(values, 77, dtype)
+        self._values = values if dtype is None else np.full(values, 1, dtype)
+        if Stream.captured is not None:  # as in a graph's own pool, the address stays valid
+            Stream.captured.append(lambda kept=self._values: None)
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
@@ -87,7 +142,7 @@ class ndarray:
     base = property(lambda self: self._values)  # only ever followed, to tell views of one block
 
     def get(self):
-        counts["waits"] += 1
+        _wait()
         return self._values.copy()
 
     def set(self, values):
@@ -116,8 +171,9 @@ class ndarray:
                 axis += self.ndim - taken if part is ... else part is not None
             elif part.dtype == np.bool_:
                 parts[i], axis = part._values, axis + part.ndim
-                counts["waits"] += 1
+                _wait()
             else:
+                assert Stream.captured is None, "the stand-in can't capture indexing by arrays"
                 parts[i], axis = part._values % max(self.shape[axis], 1), axis + 1
                 counts["launches"] += 1
         return (*parts, ...) if not any(part is ... for part in parts) else tuple(parts)
@@ -126,8 +182,8 @@ class ndarray:
         return ndarray(self._values[self._index(index)])
 
     def __setitem__(self, index, value):
-        counts["launches"] += 1
-        self._values[self._index(index)] = _inner(value, "setitem")
+        index, value = self._index(index), _inner(value, "setitem")
+        _enqueue(functools.partial(self._values.__setitem__, index, value))
 
     def take(self, ids, axis=None):
         ids = ids if isinstance(ids, ndarray) else _call("asarray", np.asarray, ids)
@@ -198,7 +254,6 @@ class RawKernel:
     def __call__(self, grid, block, args):
         assert grid[0] > 0
         assert 0 < block[0] <= 1024
-        counts["launches"] += 1
         types, packed = "", b""
         for arg in args:
             if isinstance(arg, ndarray):
@@ -210,15 +265,18 @@ class RawKernel:
             else:
                 letter, code = {int: "Lq", float: "Dd"}[type(arg)]
                 types, packed = types + letter, packed + struct.pack(code, arg)
-        if self.launch(*(*grid, 1)[:2], types.encode(), packed):
-            raise TypeError(f"{self.name} takes other types than {types}")
+
+        def work():
+            if self.launch(*(*grid, 1)[:2], types.encode(), packed):
+                raise TypeError(f"{self.name} takes other types than {types}")
+
+        _enqueue(work)
 
 
 def _gemm(dtype, handle, turn_a, turn_b, m, n, k, alpha, *rest):
     """cuBLAS's product of matrices stored by columns, from bare addresses; stacked or not."""
     if len(rest) == 7:
         rest = (*rest[:2], 0, *rest[2:4], 0, *rest[4:], 0, 1)
-    counts["launches"] += 1
 
     def matrices(address, lead, step, rows, columns, turned=0):
         rows, columns = (columns, rows) if turned else (rows, columns)
@@ -231,21 +289,28 @@ def _gemm(dtype, handle, turn_a, turn_b, m, n, k, alpha, *rest):
     assert (dtype.from_address(alpha).value, dtype.from_address(rest[6]).value) == (1, 0)
     a, b = matrices(*rest[:3], m, k, turn_a), matrices(*rest[3:6], k, n, turn_b)
     with np.errstate(all="ignore"):
-        matrices(*rest[7:10], m, n)[...] = a @ b
+        _enqueue(functools.partial(np.matmul, a, b, matrices(*rest[7:10], m, n)))
 
 
 def install():
     cupy = ModuleType("cupy")
     cupy.__getattr__, cupy.ndarray, cupy.RawKernel = _lookup, ndarray, RawKernel
-    products = {
-        f"{letter}gemm{form}": functools.partial(_gemm, dtype)
-        for letter, dtype in (("s", ctypes.c_float), ("d", ctypes.c_double))
-        for form in ("", "StridedBatched")
-    }
-    stream = SimpleNamespace(synchronize=lambda: counts.update(["waits"]))
     cupy.cuda = SimpleNamespace(
-        cublas=SimpleNamespace(**products),
-        device=SimpleNamespace(get_cublas_handle=int),
-        get_current_stream=lambda: stream,
+        Stream=Stream,
+        get_current_stream=Stream,
+        runtime=SimpleNamespace(getDevice=int),
+        MemoryPool=lambda: SimpleNamespace(malloc=None),
+        get_allocator=lambda: None,
+        using_allocator=contextlib.nullcontext,
     )
     sys.modules["cupy"] = cupy
+
+    def function(name, types):
+        def call(*args):
+            assert len(args) == len(types)
+            if "gemm" in name:
+                _gemm(ctypes.c_float if name[0] == "S" else ctypes.c_double, *args)
+
+        return call
+
+    importlib.import_module("minigrad.backend.cublas")._function = function

@@ -20,7 +20,7 @@ def _needs_stand_in(request):
         pytest.skip("run with --device stand-in")
 
 
-def count_a_step(name, length=8, optimizer="adamw"):
+def count_a_step(name, length=8, optimizer="adamw", after=1):
     data = load_dataset(["the cat sat on the mat"] * 40, TextOptions(unit="stream"))
     family = MODELS[name]
     options = family.Options() if name == "loglinear" else family.Options(dropout=0.1)
@@ -33,7 +33,8 @@ def count_a_step(name, length=8, optimizer="adamw"):
     else:
         batch = pieces(data.train, starts, starts + length)
     trainer = Trainer(model, TrainOptions(optimizer=optimizer, clip=1.0, weight_decay=0.1))
-    trainer.step(batch)
+    for _ in range(after):
+        trainer.step(batch)
     standin.counts.clear()
     trainer.step(batch)
     return standin.counts.copy(), batch
@@ -45,7 +46,9 @@ def test_a_step_never_waits_and_uploads_only_its_batch(name):
     assert counts["waits"] == 0
     # A few models send indices made from the batch: features, or where each row ends.
     indices = 8 if name in ("loglinear", "birnn") else 1
-    assert 0 < counts["uploaded bytes"] <= indices * (batch.inputs.nbytes + batch.targets.nbytes)
+    seeds = 8 * 8  # one for each dropout mask
+    sent = counts["uploaded bytes"]
+    assert 0 < sent <= indices * (batch.inputs.nbytes + batch.targets.nbytes) + seeds
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -57,6 +60,13 @@ def test_no_optimizer_waits(optimizer):
 def test_launches_do_not_grow_with_the_length(name):
     short, long = (count_a_step(name, length)[0]["launches"] for length in (8, 32))
     assert short == long < 60
+
+
+@pytest.mark.parametrize("name", ["bengio", "cnn", "gru", "transformer"])
+def test_a_replayed_step_is_a_few_launches(name):
+    counts, _ = count_a_step(name, after=3)
+    assert counts["waits"] == 0
+    assert counts["launches"] <= 12
 
 
 def test_the_stand_in_is_strict():

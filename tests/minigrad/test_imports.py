@@ -15,7 +15,7 @@ ROOT = Path(minigrad.__file__).parent.parent
 LAYERS = [
     ["minigrad.backend"],
     ["minigrad.core"],
-    ["minigrad.ops", "minigrad.files"],
+    ["minigrad.ops", "minigrad.files", "minigrad.replay"],
     ["minigrad.nn", "minigrad.optim"],
     ["minigrad.check", "minigrad.viz"],
     ["minigrad"],
