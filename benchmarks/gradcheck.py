@@ -1,6 +1,6 @@
 """How good is `mg.gradcheck`? Plant bugs, count false alarms, and do the same with PyTorch's.
 
-    python benchmarks/gradcheck.py [--trials 10000]
+    python -m benchmarks.gradcheck [--trials 10000]
 
 Both checkers see the very same function: PyTorch gets ours wrapped in an autograd.Function.
 """

@@ -92,7 +92,7 @@ def full_table(results, peers, device):
             peaks = " ".join(f"({found[peer][2]:.0f})" for peer in peers if peer == "pytorch")
             row += [figure(workload.flops() / rate * 1000), f"{found['minigrad'][2]:.0f} {peaks}"]
         rows.append(row)
-    counted = [found for workload, found in results.items() if workload.in_mean] or None
+    counted = [found for workload, found in results.items() if workload.in_mean]
     if counted:
         means = [f"**{statistics.geometric_mean(ratios(counted, peer)):.2f}**" for peer in peers]
         row = ["**Geometric mean**", *[""] * (1 + len(peers)), *means]

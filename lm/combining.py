@@ -8,13 +8,12 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from lm.core import LanguageModel
-from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.loading import load
 from lm.options import flag
-from lm.text import Source, Text, load_text
+from lm.text import FilePath, Source, Text, load_text
 
-Models = Iterable[LanguageModel | PathLike] | Mapping[str, LanguageModel | PathLike]
+Models = Iterable[LanguageModel | FilePath] | Mapping[str, LanguageModel | FilePath]
 
 
 def by_name(models: Models) -> dict[str, LanguageModel]:
@@ -23,7 +22,7 @@ def by_name(models: Models) -> dict[str, LanguageModel]:
         models = [models]
     if isinstance(models, Mapping):
         return {name: m if isinstance(m, LanguageModel) else load(m) for name, m in models.items()}
-    named: dict[str, LanguageModel | PathLike] = {}
+    named: dict[str, LanguageModel | FilePath] = {}
     used: Counter[str] = Counter()
     for model in models:
         name = model.name if isinstance(model, LanguageModel) else os.fspath(model)

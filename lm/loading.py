@@ -12,19 +12,19 @@ from typing import Any
 
 from lm.core import LanguageModel, ModelFile
 from lm.core.files import damaged, is_safetensors
-from lm.core.outputs import PathLike
 from lm.errors import USER_MODULE, UserError, in_user_code
 from lm.models import MODELS
 from lm.models.mixture import Mixture
 from lm.models.ngram import read_counted
 from lm.options import suggest
+from lm.text import FilePath
 
 Family = type[LanguageModel]
 COUNTED = (".arpa", ".arpa.gz", ".tsv", ".csv")
 
 
 def load(
-    path: PathLike,
+    path: FilePath,
     model: Family | str | Sequence[Family | str] | None = None,
     *,
     encoding: str = "utf-8",

@@ -4,7 +4,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from lm.core import LanguageModel, replacing
+import minigrad as mg
+from lm.core import LanguageModel
 from lm.errors import UserError
 from lm.tables import visible
 
@@ -39,6 +40,6 @@ def training_curves(model: LanguageModel) -> Any:
 def save_figure(figure: Any, path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
         raise UserError(f"cannot write {path}: a plot's name must end in {', '.join(FORMATS)}")
-    with replacing(path) as scratch, warnings.catch_warnings():
+    with mg.replacing(path) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a letter of the title that the font lacks
         figure.savefig(scratch, dpi=150)

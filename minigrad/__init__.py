@@ -22,7 +22,7 @@ from minigrad.core.graph import GraphError, enable_grad, no_grad, observe, unfus
 from minigrad.core.operation import op
 from minigrad.core.structure import broadcast_to, reshape, transpose
 from minigrad.core.tensors import Tensor
-from minigrad.files import load, save
+from minigrad.files import load, replacing, save
 from minigrad.ops.activations import (
     elu,
     gelu,

@@ -1,7 +1,8 @@
 """Named arrays on disk, in the safetensors format. Such a file holds no code."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +23,26 @@ def save(
         raise TypeError("save takes a dict of tensors, such as module.state_dict()")
     host = {k: backend.to_host(getattr(v, "array", v)) for k, v in arrays.items()}
     data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in host.items()}, metadata)
-    path = Path(path).resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike) -> Iterator[Path]:
+    """Yield a scratch name to write to, which becomes `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    scratch = target.with_name(f".partial-{os.urandom(8).hex()}{Path(path).suffix}")
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield scratch
+        with scratch.open("r+b") as file:
             os.fsync(file.fileno())  # on the disk before it takes the name
-        partial.replace(path)
+        scratch.replace(target)
     except OSError as error:
+        if error.errno is None:
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 def load(path: str | os.PathLike, device: str | None = None) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import lm.cli
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^````?(\w+)\n(.*?)^````?", re.MULTILINE | re.DOTALL)
 
 
 def commands(block, prompt=""):

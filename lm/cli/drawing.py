@@ -8,7 +8,7 @@ import minigrad as mg
 from lm.cli.arguments import add_loading, add_model_options, load_model, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
-from lm.core import choose_output, replacing
+from lm.core import choose_output
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path
 from lm.models import MODELS, NeuralModel
@@ -70,8 +70,7 @@ def graph_command(args: Namespace) -> None:
         )
     except ValueError as error:
         raise UserError(str(error).removeprefix("draw: ")) from None
-    with replacing(path) as scratch:
-        drawing.save(scratch)
+    drawing.save(path)
     if args.json:
         say_json({"file": path, "model": model.name, "tokens": len(text), "loss": loss.item()})
     else:

@@ -13,9 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 import minigrad as mg
-from lm.core.outputs import PathLike
 from lm.errors import UserError
-from lm.text import UNITS
+from lm.text import UNITS, FilePath
 
 FORMAT = "minigrad-lm"
 VERSION = 1
@@ -41,7 +40,7 @@ class ModelFile:
     resume_arrays: Arrays = field(default_factory=dict)
     parts: list["ModelFile"] = field(default_factory=list)  # a mixture's components
 
-    def write(self, path: PathLike) -> None:
+    def write(self, path: FilePath) -> None:
         """Write atomically: whatever happens, `path` holds the old file or the whole new one."""
         header, arrays = self._flatten()
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -55,7 +54,7 @@ class ModelFile:
         mg.save(arrays, path, metadata)
 
     @classmethod
-    def read(cls, path: PathLike) -> Self:
+    def read(cls, path: FilePath) -> Self:
         from safetensors import SafetensorError, safe_open
 
         if not is_safetensors(path):
@@ -127,7 +126,7 @@ def _checksum(header: str, arrays: Arrays) -> str:
     return f"{crc:08x}"
 
 
-def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
+def _check_format(path: FilePath, metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise UserError(f"{path} is a safetensors file, but not a model saved by lm")
     if int(metadata["version"]) > VERSION:
@@ -137,11 +136,11 @@ def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
         )
 
 
-def damaged(path: PathLike, reason: str) -> UserError:
+def damaged(path: FilePath, reason: str) -> UserError:
     return UserError(f"{path} is damaged: {reason}")
 
 
-def is_safetensors(path: PathLike) -> bool:
+def is_safetensors(path: FilePath) -> bool:
     """Whether the file starts as one does: a small length in eight bytes, then a JSON object."""
     if not os.path.isfile(path):
         reason = "it is not a file" if os.path.exists(path) else "there is no such file"
@@ -150,7 +149,7 @@ def is_safetensors(path: PathLike) -> bool:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
 
-def is_model_file(path: PathLike) -> bool:
+def is_model_file(path: FilePath) -> bool:
     """Whether lm saved this file, going by its metadata alone."""
     from safetensors import SafetensorError, safe_open
 

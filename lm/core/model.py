@@ -14,11 +14,11 @@ from lm.core.decoding import SampleOptions
 from lm.core.embeddings import Neighbour, nearest
 from lm.core.files import Arrays, ModelFile, is_model_file
 from lm.core.fingerprint import fingerprint
-from lm.core.outputs import PathLike, choose_output
+from lm.core.outputs import choose_output
 from lm.core.results import Continuation, Evaluation, Prediction, Score
 from lm.errors import UserError
 from lm.options import BaseOptions, Spec, split_options
-from lm.text import BOUNDARY, UNKNOWN, Source, Text, Vocabulary, load_text
+from lm.text import BOUNDARY, UNKNOWN, FilePath, Source, Text, Vocabulary, load_text
 
 BLANK = re.compile("_{3,}")  # what a cloze model fills in
 TOP = Spec("top", int, many=False, optional=False, default=10, limits={"minimum": 1})
@@ -231,7 +231,7 @@ class LanguageModel:
         """Note the text that the model learns from, so that `mix` can refuse to fit on it."""
         self.fingerprint = fingerprint(text.ids)
 
-    def save(self, path: PathLike, force: bool = False) -> Path:
+    def save(self, path: FilePath, force: bool = False) -> Path:
         """Write one safetensors file. It replaces a saved model, but other files need `force`."""
         path = choose_output(path, path, force=force or is_model_file(Path(path).expanduser()))
         self.to_file().write(path)

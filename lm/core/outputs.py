@@ -1,21 +1,18 @@
 """The rules for every file that lm writes, checked before the work that fills it starts."""
 
-import contextlib
 import itertools
 import os
 import tempfile
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from lm.errors import UserError
-
-PathLike = str | os.PathLike[str]
+from lm.text import FilePath
 
 
 def choose_output(
-    output: PathLike | None,
-    default: PathLike,
+    output: FilePath | None,
+    default: FilePath,
     *,
     inputs: Iterable[object] = (),
     force: bool = False,
@@ -64,14 +61,3 @@ def _check_writable(path: Path) -> None:
             Path(folder, path.name).write_bytes(b"0")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch name to write to, which becomes `path` only if the block succeeds."""
-    scratch = path.with_name(f".lm-{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)

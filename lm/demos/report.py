@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm.core import choose_output, replacing
+import minigrad as mg
+from lm.core import choose_output
 from lm.errors import UserError
 from lm.plots import save_figure
 from lm.text import FilePath
@@ -35,7 +36,7 @@ class Demo:
             save_figure(figure, path)
             return path
         try:
-            with replacing(path) as scratch:
+            with mg.replacing(path) as scratch:
                 figure.save(scratch)
         except ValueError as error:
             raise UserError(f"cannot write {path}: {error}") from None

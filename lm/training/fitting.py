@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lm.core import LanguageModel, ModelFile, choose_output
-from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.loading import Family, class_file, find_model
 from lm.memory import check_memory
 from lm.models import NeuralModel, NGram, WindowModel
 from lm.models.base.neural import own_randomness
 from lm.options import split_options
-from lm.text import Dataset, Source, Text, TextOptions, load_dataset
+from lm.text import Dataset, FilePath, Source, Text, TextOptions, load_dataset
 from lm.training import defaults, resuming
 from lm.training.holding_out import hold_out
 from lm.training.options import CountOptions, TrainOptions
@@ -29,7 +28,7 @@ def train(
     text: Source | Dataset = None,
     *,
     valid: Source = None,
-    output: PathLike | bool | None = None,
+    output: FilePath | bool | None = None,
     force: bool = False,
     resume: bool = False,
     device: str | None = None,
@@ -82,7 +81,7 @@ def train(
 class Target:
     """Where the user wants the model saved."""
 
-    output: PathLike | bool | None
+    output: FilePath | bool | None
     default: Path
     inputs: list[Any]
     force: bool

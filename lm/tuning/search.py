@@ -12,12 +12,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lm.core import perplexity_of
-from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.loading import Family, find_model
 from lm.models import MODELS, NGram
 from lm.options import BaseOptions, flag, option, split_options
-from lm.text import Dataset, Source, TextOptions, load_dataset
+from lm.text import Dataset, FilePath, Source, TextOptions, load_dataset
 from lm.training import Diverged, TrainOptions, defaults, resuming, train
 from lm.training.holding_out import hold_out
 from lm.training.options import CountOptions
@@ -65,7 +64,7 @@ def tune(
     text: Source = None,
     *,
     valid: Source = None,
-    storage: PathLike | bool | None = None,
+    storage: FilePath | bool | None = None,
     device: str | None = None,
     **keywords: Any,
 ) -> Tuned:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from lm.core import choose_output
-from lm.core.outputs import PathLike
 from lm.errors import UserError
 from lm.options import flag
+from lm.text import FilePath
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def is_url(storage: object) -> bool:
     return isinstance(storage, str) and "://" in storage
 
 
-def open_study(optuna: Any, storage: PathLike | None, name: str, subject: dict[str, Any]) -> Any:
+def open_study(optuna: Any, storage: FilePath | None, name: str, subject: dict[str, Any]) -> Any:
     """The study of that name, new or begun. `subject` is what all its trials must share."""
     where = "the database" if is_url(storage) else str(storage)  # a URL may hold a password
     try:

@@ -10,10 +10,10 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.check.problem import position
-from minigrad.check.report import printable
 from minigrad.check.source import caller, rule_at
 from minigrad.core.graph import Event, observe
 from minigrad.core.indexing import Sparse
+from minigrad.text import printable
 
 
 class AnomalyError(FloatingPointError):

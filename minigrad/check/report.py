@@ -6,6 +6,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from minigrad.text import printable
+
 Index = tuple[int, ...]
 
 
@@ -134,11 +136,6 @@ def aligned(rows: list[list[str]], left: int = 99) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{'<' if i < left else '>'}{width}" for i, width in enumerate(widths)]
     return ["  ".join(["", *map(format, row, formats)]).rstrip() for row in rows]
-
-
-def printable(text: str) -> str:
-    """Control characters are written as Python writes them, so that no terminal obeys them."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _subscript(index: Index) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from minigrad.core.tensors import Tensor
+from minigrad.files import replacing
 from minigrad.viz import player
 from minigrad.viz.boxes import arrange_boxes, shorten
 from minigrad.viz.columns import complete_columns
@@ -41,7 +42,8 @@ class Drawing:
     def save(self, path: str | os.PathLike) -> Path:
         """Write a .svg, .png, .pdf or .dot file, or an .html page that plays both passes."""
         path = Path(path).expanduser()
-        path.write_bytes(self.render(path.suffix.lower().removeprefix(".")))
+        with replacing(path) as scratch:
+            scratch.write_bytes(self.render(path.suffix.lower().removeprefix(".")))
         return path
 
     def _repr_svg_(self) -> str:

@@ -3,15 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from minigrad.text import printable
 from minigrad.viz.measuring import Numbers, number
 
 # A word, with "(" if it is being called; an exponent in brackets; or any other character.
 TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<power>[^()]*)\)|.")
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, as Python writes them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Bracketed(str):

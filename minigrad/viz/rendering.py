@@ -7,11 +7,18 @@ from contextlib import contextmanager
 
 # Graphviz and standard error are each shared by the whole process.
 _ONE_AT_A_TIME = threading.Lock()
+ON_BARE_LINUX = (
+    "On a Linux with no desktop, add the libraries that it expects "
+    "(apt install libglib2.0-0 libxrender1 libxext6), or save the graph as .dot"
+)
 
 
 def lay_out(source: str, format: str) -> bytes:
     """From DOT to the contents of an SVG, PNG or PDF file."""
-    import pygraphviz
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise OSError(f"Graphviz can't be loaded ({error}). {ON_BARE_LINUX}") from error
 
     with _ONE_AT_A_TIME:
         graph = pygraphviz.AGraph(string=source)

@@ -7,9 +7,9 @@ import unicodedata
 
 import numpy as np
 
+from minigrad.text import printable
 from minigrad.viz.labels import Line
 from minigrad.viz.measuring import number
-from minigrad.viz.notation import printable
 
 FONT = "Helvetica,Arial,sans-serif"
 INK, FAINT, WEIGHT = "#1c2430", "#566070", "#6f9ccf"

@@ -13,7 +13,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import lm
-from lm.core import ModelFile, choose_output, replacing
+import minigrad as mg
+from lm.core import ModelFile, choose_output
 from lm.core.files import VERSION
 from tests.lm.counted import quick
 from tests.lm.markov import Markov, random_markov
@@ -202,7 +203,7 @@ def test_the_rules_for_outputs(tmp_path, monkeypatch):
 
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
     (tmp_path / "a").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "a") as scratch:
+    with pytest.raises(KeyboardInterrupt), mg.replacing(tmp_path / "a") as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

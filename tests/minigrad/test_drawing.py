@@ -57,7 +57,7 @@ def test_every_format_is_written_with_no_program_on_the_path(tmp_path):
         "drawing = mg.draw(mg.tensor(1.0, True).tanh())\n"
         "for ending in 'svg png pdf dot HTML'.split(): drawing.save('graph.' + ending)"
     )
-    environment = os.environ | {"PATH": "", "PYTHONPATH": os.path.dirname(mg.__path__[0])}
+    environment = os.environ | {"PATH": "", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True
     )
@@ -389,3 +389,11 @@ def test_any_program_gives_a_picture_with_no_overlaps(program, options):
     drawing = mg.draw(x.mean().named("end"), **options)
     assert any(title.startswith("end") for title in titles(drawing))
     assert not overlaps(drawing)
+
+
+def test_missing_system_libraries_are_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    drawing = mg.draw(mg.exp(mg.ones(1, requires_grad=True)))
+    with pytest.raises(OSError, match="apt install libglib"):
+        drawing.save(tmp_path / "graph.svg")
+    assert [drawing.save(tmp_path / "graph.dot")] == list(tmp_path.iterdir())

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lm.core import LanguageModel, choose_output, replacing
+import minigrad as mg
+from lm.core import LanguageModel, choose_output
 from lm.errors import UserError
 from lm.models.ngram.arpa import arpa_lines, read_arpa
 from lm.models.ngram.backoff import Backoff
@@ -131,7 +132,7 @@ class NGram(LanguageModel):
             raise UserError("an ARPA file needs <s> and </s>, and this table of counts has neither")
         if self.unit == "stream" and self.vocabulary.tokeniser.line_tokens:
             log.warning("an ARPA model reads each line afresh: n-grams across lines are left out")
-        with replacing(path) as scratch, open(scratch, "wb") as file:
+        with mg.replacing(path) as scratch, open(scratch, "wb") as file:
             # A gzip file records a name to unpack to, which must not be the scratch file's.
             stream = gzip.GzipFile(path.name, "wb", fileobj=file) if path.suffix == ".gz" else file
             with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
