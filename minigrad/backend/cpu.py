@@ -56,6 +56,9 @@ def matmul(a: ndarray, b: ndarray, out: Any = None) -> ndarray:
         out = empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
     if threads.sharing.active:
         return np.matmul(a, b, out)
+    if work < 2 * WORTH_A_THREAD:
+        with threads.serial_blas:
+            return np.matmul(a, b, out)
 
     def by_batch(part: slice) -> None:
         np.matmul(a[part], b[part], out[part])

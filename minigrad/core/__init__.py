@@ -1,1 +1,1 @@
-"""The engine. Read it in this order: graph, tensors, operation, backward, arithmetic, structure."""
+"""The engine. Read it in this order: graph, tensors, operation, backward, then the ops."""
