@@ -21,7 +21,7 @@ def save(
 
     if not isinstance(arrays, Mapping):
         raise TypeError("save takes a dict of tensors, such as module.state_dict()")
-    host = {k: backend.to_host(getattr(v, "array", v)) for k, v in arrays.items()}
+    host = {k: backend.to_host(backend.raw(v)) for k, v in arrays.items()}
     data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in host.items()}, metadata)
     with replacing(path) as scratch:
         scratch.write_bytes(data)

@@ -31,7 +31,8 @@ class Trainer:
         self.clip = options.clip or None
         self.state: State = None
         # A replay runs none of a model's Python, so it is only for the models that we know.
-        self.replay_below = REPLAY_BELOW // model.parameter_count * (type(model) in MODELS.values())
+        ours = type(model) in MODELS.values()
+        self.replay_below = REPLAY_BELOW // model.parameter_count if ours else 0
         self.replay = mg.Replay(self._whole_rows, model.parameters(), model.V)
 
     def step(self, batch: Batch) -> mg.Tensor:
@@ -56,6 +57,7 @@ class Trainer:
         return loss, map_state(mg.Tensor.detach, state)  # its values go on, but gradients stop here
 
     def _whole_rows(self, inputs: Any, targets: Any, state: State, training: bool) -> Any:
+        """`training` is an argument so that steps with and without dropout are recorded apart."""
         return self._both_passes(Batch(inputs, targets), state)
 
     def agree(self, value: T) -> T:

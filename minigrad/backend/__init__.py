@@ -70,6 +70,11 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or type(value) in _device_arrays
 
 
+def raw(value: Any) -> Array:
+    """The array inside a Tensor. Anything else comes back as it is."""
+    return getattr(value, "array", value)
+
+
 def device_of(array: Array) -> str:
     return "cuda" if type(array) in _device_arrays else "cpu"
 

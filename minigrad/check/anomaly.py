@@ -56,7 +56,7 @@ def detect_anomaly() -> Iterator[None]:
 def _floats(value: Any) -> Any:
     """The floats in an argument or a gradient, as an array, or None if there are none."""
     value = value.values if isinstance(value, Sparse) else value
-    value = getattr(value, "array", value)
+    value = backend.raw(value)
     value = np.asarray(value) if isinstance(value, float | np.floating) else value
     return value if backend.is_array(value) and value.dtype.kind == "f" else None
 

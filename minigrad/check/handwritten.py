@@ -115,7 +115,7 @@ class Pair:
 
 
 def _as_array(arg: Any) -> Any:
-    arg = np.array(arg) if isinstance(arg, list) else getattr(arg, "array", arg)
+    arg = np.array(arg) if isinstance(arg, list) else backend.raw(arg)
     if backend.is_array(arg) and arg.dtype.kind == "c":
         raise TypeError("check_backward: the arrays must be real, not complex")
     return arg.astype(np.float64) if _is_floats(arg) else arg

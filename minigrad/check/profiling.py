@@ -39,7 +39,7 @@ class Profile:
         cost.seconds += seconds
         given = {Writes.block(arg) for arg in (*event.args, event.grad) if backend.is_array(arg)}
         arrays = [each.values if isinstance(each, Sparse) else each for each in event.results]
-        arrays = [getattr(each, "array", each) for each in arrays if each is not None]
+        arrays = [backend.raw(each) for each in arrays if each is not None]
         cost.bytes += sum(array.nbytes for array in arrays if Writes.block(array) not in given)
 
     def to_dict(self) -> dict[str, Any]:

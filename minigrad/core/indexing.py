@@ -54,7 +54,7 @@ def prepare_index(index: Any, array: Array) -> tuple:
     parts = index if type(index) is tuple else (index,)
     if _BASIC.issuperset(map(type, parts)):
         return parts
-    parts = tuple(_on_host(getattr(part, "array", part)) for part in parts)
+    parts = tuple(_on_host(backend.raw(part)) for part in parts)
     if backend.device_of(array) == "cpu":
         return parts
     _check_bounds(parts, array.shape)
@@ -79,7 +79,7 @@ def _check_bounds(index: tuple, shape: tuple[int, ...]) -> None:
 
 def checked_ids(ids: Any, size: int, what: str) -> Array:
     """Token ids as an integer array, each known to lie in range(size)."""
-    ids = getattr(ids, "array", ids)
+    ids = backend.raw(ids)
     ids = ids if backend.is_array(ids) else np.asarray(ids)
     if not ids.size:
         return ids.astype(np.intp)

@@ -31,8 +31,7 @@ class Op:
         self.name = forward.__name__.strip("_")
         self.rule: Rule | None = None  # gives every input's gradient at once
         self.rules: dict[int, Rule] = {}  # or one for each input, by position
-        self.signature = inspect.signature(forward)
-        parameters = self.signature.parameters.values()
+        parameters = inspect.signature(forward).parameters.values()
         self.names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self.rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}

@@ -96,7 +96,7 @@ def to_device(x: Array, device: str) -> Array:
 
 @to_device.backward
 def _(grad: Array, out: Array, x: Array, device: str) -> Array:
-    return to_device(grad, backend.device_of(getattr(x, "array", x)))
+    return to_device(grad, backend.device_of(backend.raw(x)))
 
 
 def _integers(sizes: Any) -> Any:

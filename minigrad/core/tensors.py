@@ -210,7 +210,7 @@ class Tensor:
                 "a change in place can't be differentiated. Update weights inside "
                 "`with mg.no_grad():`; build results with mg.stack, mg.concatenate or mg.where"
             )
-        value = backend.copy_to(getattr(value, "array", value), self.device)
+        value = backend.copy_to(backend.raw(value), self.device)
         self.array[prepare_index(index, self.array)] = value
         Writes.note(self.array)
 
@@ -284,7 +284,7 @@ def seed_for(output: Tensor, grad: Any, create_graph: bool) -> Array:
     elif create_graph and isinstance(grad, Tensor):
         seed = grad.astype(output.dtype).to(output.device)
     else:
-        seed = backend.copy_to(getattr(grad, "array", grad), output.device, output.dtype)
+        seed = backend.copy_to(backend.raw(grad), output.device, output.dtype)
     if seed.shape != output.shape:
         raise ValueError(f"backward: a gradient of shape {seed.shape} for shape {output.shape}")
     return Tensor(seed) if create_graph and not isinstance(seed, Tensor) else seed

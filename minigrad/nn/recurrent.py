@@ -18,7 +18,7 @@ State = tuple[Tensor, ...]  # (h,), or (h, c) for an LSTM; each is (batch, hidde
 
 
 def _checked_lengths(lengths: Any, x: Tensor) -> np.ndarray:
-    lengths = backend.to_host(getattr(lengths, "array", lengths))
+    lengths = backend.to_host(backend.raw(lengths))
     fits = lengths.shape == x.shape[:1] and lengths.dtype.kind in "iu"
     if not fits or lengths.min() < 1 or lengths.max() > x.shape[1]:
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigrad.backend import Array, routines
+from minigrad.backend import Array, raw, routines
 from minigrad.core.arithmetic import as_rows, matmul
 from minigrad.core.creation import generator
 from minigrad.core.indexing import Sparse, checked_ids
@@ -72,7 +72,7 @@ def dropout(
     shape = list(x.shape)
     if shared_axis is not None:
         shape[shared_axis] = 1
-    array = x.array if isinstance(x, Tensor) else x
+    array = raw(x)
     if array.dtype.kind != "f":
         raise TypeError(f"dropout: x must hold floats, not {array.dtype}")
     mask = routines(array).dropout_mask(tuple(shape), p, array.dtype, generator())

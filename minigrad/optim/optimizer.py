@@ -132,7 +132,7 @@ class Optimizer:
         names = {p: [f"{i}.{name}" for name in self.state_names] for i, p in enumerate(self.steps)}
         shapes = {name: p.shape for p in names for name in names[p]}
         check_state(saved, {"steps": (len(self.steps),), **shapes})
-        arrays = {name: getattr(value, "array", value) for name, value in saved.items()}
+        arrays = {name: backend.raw(value) for name, value in saved.items()}
         self.steps = dict(zip(self.parameters, arrays["steps"].tolist(), strict=True))
         self._joined.clear()
         for p in self.parameters:

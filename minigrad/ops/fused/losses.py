@@ -1,13 +1,13 @@
 """Cross-entropy, alone and joined to the affine layer that makes its logits.
 
 With a large vocabulary this is most of a language model's work. The gradient of the logits is
-softmax - one-hot, so the kernels keep just that one (N, V) array, and never form another.
+softmax - one-hot, so that one (N, V) array is all that the kernels keep for the backward pass.
 """
 
 import itertools
 from typing import Any
 
-from minigrad.backend import Array, routines, threads, xp
+from minigrad.backend import Array, raw, routines, threads, xp
 from minigrad.core.arithmetic import as_rows
 from minigrad.core.fusion import Backward, fused
 from minigrad.core.indexing import checked_ids
@@ -79,8 +79,8 @@ def _cross_entropy(logits: Array, targets: Array, reduction: str) -> Array:
 
 def _pick(x: Array, targets: Array) -> Array:
     """Each row's element at its target, as a flat vector."""
-    np = xp(getattr(x, "array", x))
-    columns = np.array(getattr(targets, "array", targets)).reshape(-1)  # the graph's own copy
+    np = xp(raw(x))
+    columns = np.array(raw(targets)).reshape(-1)  # the graph's own copy
     return getitem(as_rows(x), (np.arange(len(columns)), columns))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import iinfo
 
-from minigrad.backend import Array, routines, xp
+from minigrad.backend import Array, raw, routines, xp
 from minigrad.core.fusion import Backward, fused
 from minigrad.core.structure import getitem
 from minigrad.ops.activations import as_floats
@@ -43,7 +43,7 @@ def running_max(x: Array) -> Array:
 def running_mean(x: Array) -> Array:
     """out[:, t] = mean(x[:, :t + 1])"""
     x = as_floats(x)
-    counts = xp(_values(x)).arange(1, x.shape[1] + 1, dtype=x.dtype)
+    counts = xp(raw(x)).arange(1, x.shape[1] + 1, dtype=x.dtype)
     return cumsum(x, axis=1) / counts.reshape(-1, *[1] * (x.ndim - 2))
 
 
@@ -55,10 +55,6 @@ def _pooling_window(name: str, x: Array, width: Any, stride: Any, padding: Paddi
     return window
 
 
-def _values(x: Array) -> Array:
-    return getattr(x, "array", x)
-
-
 def _lowest(x: Array) -> float:
     """Padding that never wins."""
     return -math.inf if x.dtype.kind == "f" else iinfo(x.dtype).min if x.dtype.kind == "i" else 0
@@ -68,7 +64,7 @@ def _lowest(x: Array) -> float:
 def _max_pool1d(x: Array, window: Window) -> Array:
     """out[t] = max(x[t], ..., x[t + width - 1])"""
     windows = unfold(x, window, _lowest(x))
-    values = _values(windows)
+    values = raw(windows)
     places = xp(values).arange(window.width)[:, None]
     return where(places == values.argmax(axis=2)[:, :, None], windows, 0).sum(axis=2)
 
@@ -108,7 +104,7 @@ def _sizes(x: Array, window: Window) -> Array:
 @fused
 def _avg_pool1d(x: Array, window: Window) -> Array:
     """out[t] = mean(x[t], ..., x[t + width - 1])"""
-    return unfold(x, window).sum(axis=2) / _sizes(_values(x), window)
+    return unfold(x, window).sum(axis=2) / _sizes(raw(x), window)
 
 
 @_avg_pool1d.kernel
@@ -132,7 +128,7 @@ def _(x: Array, window: Window) -> tuple[Array, Backward]:
 def cummax(x: Array, axis: int = 0) -> Array:
     """out[t] = max(x[0], ..., x[t]). In a tie, the latest takes the gradient."""
     rows = x.reshape(lanes(x, axis))
-    values = _values(rows)
+    values = raw(rows)
     np, running = xp(values), routines(values).running_max
     before, time, after = (np.arange(n) for n in values.shape)
     is_record = (values == running(values)) | np.isnan(values)
