@@ -40,7 +40,7 @@ ROWS = [
     Row("ptb-feedforward", "train feedforward ptb --epochs 6", "140.2 [1]", 124, 10),
     Row("ptb-cnn", "train cnn ptb --epochs 4", "none", 130, 15),
     Row("ptb-rnn", "train rnn ptb --epochs 6", "124.7 [1]", 120, 15),
-    Row("ptb-gru", "train gru ptb --epochs 5", "114.5 [2]", 100, 20),
+    Row("ptb-gru", "train gru ptb --epochs 5", "82.7 [2]", 100, 20),
     Row("ptb-mix", "mix ptb-gru.safetensors ptb-kn5.safetensors --valid ptb", "none", 90),
     Row("brown-kn5", "train ngram brown --order 5", "321 [3]", BROWN_KN + 0.05, 0.05),
     Row("brown-kn3", "train ngram brown --order 3", "none"),

@@ -244,7 +244,7 @@ def _ids_for(model: LanguageModel, text: Any, length: int, rng: np.random.Genera
     else:
         text = text if isinstance(text, Text) else load_text(text, model.vocabulary, model.unit)
         ids = text.ids[:length]
-    return np.append(ids[:-1], BOUNDARY).astype(np.int32)
+    return np.array([*ids[:-1], BOUNDARY], np.int32)
 
 
 def _draw(model: LanguageModel, length: int, rng: np.random.Generator) -> np.ndarray:

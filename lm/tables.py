@@ -96,3 +96,9 @@ def _markdown(text: str) -> str:
 
 def _latex(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in visible(text))
+
+
+def brief_list(tokens: Sequence[str], most: int = 10) -> str:
+    """The first few tokens, each cut short if it is long, and how many more there are."""
+    shown = ", ".join(repr(t if len(t) <= 30 else t[:29] + "…") for t in tokens[:most])
+    return shown + f" and {len(tokens) - most:,} more" * (len(tokens) > most)

@@ -6,7 +6,9 @@ import importlib
 import io
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -38,10 +40,14 @@ COMMANDS = {
 }
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which a command takes as it does Ctrl-C."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status: 1 for a mistake, 2 for bad usage."""
     try:
-        with _terminal():
+        with _terminal(), _sigterm_raises():
             status = _run(list(sys.argv[1:] if argv is None else argv))
             sys.stdout.flush()  # a closed pipe or a full disk shows here, not as Python exits
             return status
@@ -61,9 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         note(f"lm: out of memory. {error}".strip())
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         note("\nlm: interrupted")
-        return 130
+        return 143 if isinstance(stop, Terminated) else 130
 
 
 def build_parser(command: str, words: Sequence[str] = ()) -> Parser:
@@ -120,6 +126,20 @@ def _terminal() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+@contextlib.contextmanager
+def _sigterm_raises() -> Iterator[None]:
+    """Left to itself, SIGTERM ends Python on the spot, and scratch files stay behind."""
+
+    def terminate(number: int, frame: object) -> None:
+        raise Terminated
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+            before = signal.signal(signal.SIGTERM, terminate)
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield
 
 
 def _drop_output() -> None:

@@ -14,7 +14,7 @@ from lm.loading import find_model, is_class_path
 from lm.models import MODELS, NeuralModel
 from lm.models.base.neural import own_randomness
 from lm.options import split_options
-from lm.tables import show_token
+from lm.tables import brief_list
 from lm.text import Text, TextOptions, load_dataset
 from lm.text.tokens import KINDS
 from minigrad.viz import FORMATS
@@ -101,5 +101,5 @@ def _saved_model(args: Namespace) -> NeuralModel:
     if not isinstance(model, NeuralModel):
         raise UserError(f"{args.model} is no neural model, so it has no computation graph")
     if unseen := model.vocabulary.unseen(args.text):
-        note(f"Not in the vocabulary, so read as <unk>: {', '.join(map(show_token, unseen[:10]))}")
+        note(f"Not in the vocabulary, so read as <unk>: {brief_list(unseen)}")
     return model

@@ -18,9 +18,11 @@ from lm.core.outputs import choose_output
 from lm.core.results import Continuation, Evaluation, Prediction, Score
 from lm.errors import UserError
 from lm.options import BaseOptions, Spec, split_options
+from lm.tables import brief_list
 from lm.text import BOUNDARY, UNKNOWN, FilePath, Source, Text, Vocabulary, load_text
 
 BLANK = re.compile("_{3,}")  # what a cloze model fills in
+ROUNDING = 1e-3  # the most that it adds to a sum of probabilities
 TOP = Spec("top", int, many=False, optional=False, default=10, limits={"minimum": 1})
 
 log = logging.getLogger("lm")
@@ -125,7 +127,9 @@ class LanguageModel:
             end = [BOUNDARY] * self.vocabulary.tokeniser.line_tokens
             ids = np.array([*before, UNKNOWN, *after, *end], dtype=np.int32)
             log_probs = self.fill(ids, len(before))
-        return np.exp(log_probs, dtype=np.float64)
+        p = np.exp(log_probs, dtype=np.float64)
+        # Take out float32's rounding, but let a model that doesn't sum to 1 show it.
+        return p / p.sum() if abs(p.sum() - 1) < ROUNDING else p
 
     def prob(self, token: str, context: str = "") -> float:
         """p(token | context). The end of a line is "</s>".
@@ -173,7 +177,7 @@ class LanguageModel:
 
     def _encode(self, text: str) -> np.ndarray:
         if unseen := self.vocabulary.unseen(text):
-            log.warning("not in the vocabulary, so read as <unk>: %s", ", ".join(map(repr, unseen)))
+            log.warning("not in the vocabulary, so read as <unk>: %s", brief_list(unseen))
         return self.vocabulary.encode(text)
 
     # Text. The keywords are those of SampleOptions: the flags of `lm sample`.

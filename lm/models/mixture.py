@@ -48,7 +48,7 @@ class Mixture(LanguageModel):
     def log_probs_of_parts(self, text: Text) -> np.ndarray:
         """log p_k of each token of the text: (parts, len(text))."""
         # A model of lines needs the last line to end, which in a stream it may not.
-        ids = text.ids if text.ids[-1] == BOUNDARY else np.append(text.ids, BOUNDARY)
+        ids = text.ids if text.ids[-1] == BOUNDARY else np.append(text.ids, np.int32(BOUNDARY))
         rows = [
             part.log_probs(dataclasses.replace(text, ids=own[ids], unit=part.unit))[: len(text)]
             for part, own in zip(self.parts, self._own_ids, strict=True)

@@ -2,11 +2,16 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
+import minigrad as mg
 from lm.errors import UserError
 
 HOST = "https://raw.githubusercontent.com/"
+RETRIES = 2
+TIMEOUT = 30  # seconds of silence from the server
 
 # name on disk: (address after HOST, SHA-256)
 FILES = {
@@ -68,7 +73,14 @@ def _download(url: str, checksum: str, path: Path) -> None:
     import pooch
 
     try:
-        pooch.retrieve(url, f"sha256:{checksum}", fname=path.name, path=path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lm-") as folder:
+            registry, urls = {path.name: f"sha256:{checksum}"}, {path.name: url}
+            source = pooch.Pooch(folder, "", registry, urls, retry_if_failed=RETRIES)
+            fetched = source.fetch(path.name, downloader=pooch.HTTPDownloader(timeout=TIMEOUT))
+            # Pooch's file is for its owner alone. A copy has the usual mode, for a shared folder.
+            with mg.replacing(path) as scratch:
+                shutil.copyfile(fetched, scratch)
     except (OSError, ValueError) as error:  # network and disk errors; a wrong checksum
         raise UserError(
             f"cannot download {url} into {path.parent}: {error}\n"

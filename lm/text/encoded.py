@@ -121,7 +121,7 @@ def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> S
         keep = np.ones_like(breaks) if tokeniser.line_tokens else ~breaks
         if unit == "line" or tokeniser.kind == "word":
             # Blank lines, and markers written round a line, make a run of boundaries: keep one.
-            previous = np.append(ids[-1] if ids else BOUNDARY, numbers)[:-1]
+            previous = np.concatenate([[ids[-1] if ids else BOUNDARY], numbers])[:-1]
             keep &= (numbers != BOUNDARY) | (previous != BOUNDARY)
         line_ends.frombytes((len(ids) + np.cumsum(keep, dtype=np.int64)[breaks]).tobytes())
         ids.frombytes(numbers[keep].tobytes())

@@ -1,10 +1,13 @@
 """Where a search keeps its trials: an Optuna study in memory, in a file or in a database."""
 
 import contextlib
+import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import minigrad as mg
 from lm.core import choose_output
 from lm.errors import UserError
 from lm.options import flag
@@ -57,12 +60,57 @@ def _journal(optuna: Any, path: Path) -> Any:
     path = path.expanduser()
     if path.is_file():
         with path.open("rb") as file:
-            if file.read(10) not in (b"", b'{"op_code"'):
+            if not b'{"op_code"'.startswith(file.read(10)):
                 raise UserError(f"{path} holds something else than a study; give another --storage")
     choose_output(path, path, force=True)
     journal = optuna.storages.journal
-    backend = journal.JournalFileBackend(str(path), journal.JournalFileOpenLock(str(path)))
+
+    class Lock(journal.JournalFileOpenLock):  # type: ignore[name-defined]
+        """Held for each append, which must not be joined to half a record from a full disk."""
+
+        def acquire(self) -> bool:
+            super().acquire()
+            try:
+                _drop_torn_end(path)
+            except BaseException:
+                self.release()
+                raise
+            return True
+
+    lock = Lock(str(path))
+    backend = journal.JournalFileBackend(str(path), lock)
+    lock.acquire()
+    try:
+        _drop_garbled_records(path)
+    finally:
+        lock.release()
     return optuna.storages.JournalStorage(backend)
+
+
+def _drop_torn_end(path: Path) -> None:
+    """Every record is a line of JSON. One with no line break was never written in full."""
+    with path.open("r+b") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+
+
+def _drop_garbled_records(path: Path) -> None:
+    """Mend a journal in which a torn record was joined to the next. Neither ever took effect."""
+    lines = path.read_bytes().splitlines(keepends=True)
+    whole = list(filter(_is_json, lines))
+    if whole != lines:
+        with mg.replacing(path) as scratch:
+            scratch.write_bytes(b"".join(whole))
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
 
 
 def _difference(before: dict[str, Any] | None, now: dict[str, Any]) -> str | None:

@@ -14,7 +14,7 @@ class Markov(lm.LanguageModel):
         self.table = table
 
     def log_probs(self, text):
-        return self.table[np.append(0, text.ids[:-1]), text.ids]
+        return self.table[np.concatenate([[0], text.ids[:-1]]), text.ids]
 
     def start(self):
         return None

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -20,6 +21,9 @@ def server(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path)
+            if len(server.asked) <= server.silences:
+                self.rfile.read(1)  # until the client hangs up
+                return
             self.send_response(200 if server.body else 404)
             self.end_headers()
             self.wfile.write(server.body)
@@ -28,7 +32,8 @@ def server(tmp_path, monkeypatch):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.body, server.asked = NAMES, []
+    server.body, server.asked, server.silences = NAMES, [], 0
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between retries
     monkeypatch.setattr(downloads, "HOST", f"http://127.0.0.1:{server.server_port}/")
     monkeypatch.setitem(downloads.FILES, "names.txt", ("n.txt", hashlib.sha256(NAMES).hexdigest()))
     monkeypatch.setenv("LM_DATA", str(tmp_path / "data"))
@@ -47,6 +52,20 @@ def test_a_corpus_is_downloaded_once(server, tmp_path):
     assert (tmp_path / "data" / "names.txt").read_bytes() == NAMES
     assert [len(text) for text in (first.train, first.valid, first.test)] == [48, 6, 6]
     assert first.valid.ids.tolist() == again.valid.ids.tolist()
+
+
+def test_a_download_has_the_mode_of_any_new_file(server, tmp_path):
+    load_dataset("names")
+    (tmp_path / "other").touch()
+    assert (tmp_path / "data" / "names.txt").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
+def test_a_server_that_falls_silent_is_asked_again(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "TIMEOUT", 0.5)
+    server.silences = 1
+    load_dataset("names")
+    assert len(server.asked) > 1
+    assert [path.read_bytes() for path in (tmp_path / "data").iterdir()] == [NAMES]
 
 
 def test_without_lm_data_it_goes_to_the_users_cache(server, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 import lm
 import minigrad as mg
+from lm.cli import main
 from lm.core import ModelFile, choose_output
 from lm.core.files import VERSION
 from tests.lm.counted import quick
@@ -207,3 +209,10 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_sigterm_leaves_no_scratch_file(tmp_path, monkeypatch):
+    path, handler = lm.train("ngram", LINES).save(tmp_path / "m"), signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+    assert main(["export", str(path), "-o", str(tmp_path / "m.arpa")]) == 143
+    assert list(tmp_path.iterdir()) == [path] and signal.getsignal(signal.SIGTERM) == handler

@@ -116,3 +116,16 @@ def test_a_word_has_a_probability_in_a_model_of_characters(name):
     model = lm.train(name, ["I love food", "we eat food"] * 5, tokens="char", **options)
     factors = [token.probability for token in model.score("I love food").tokens[7:11]]
     assert model.prob("food", context="I love ") == pytest.approx(math.prod(factors), rel=1e-4)
+
+
+def test_a_distribution_sums_to_one_in_float64():
+    words = [f"w{i}" for i in range(400)]
+    model = lm.train("gru", [" ".join(words)], dim=4, hidden=4, steps=1)
+    for context in words[:5]:
+        assert model.distribution(context).sum() == pytest.approx(1, abs=1e-14)
+    assert markov([0.5, 0, 0.5, 0.5, 0]).distribution().sum() == pytest.approx(1.5)
+
+
+def test_the_note_on_unknown_words_is_short(caplog):
+    markov([0.2] * 5).predict(" ".join(["z" * 5000, *map(str, range(3000))]))
+    assert len(caplog.messages[-1]) < 200 and caplog.messages[-1].endswith("and 2,991 more")

@@ -82,6 +82,26 @@ def test_a_search_resumes(storage):
     assert lm.tune("ngram", "a.txt", trials=9, storage=storage).trials == whole.trials
 
 
+@pytest.mark.parametrize("joined", [False, True], ids=["torn", "joined to later records"])
+def test_a_search_resumes_after_a_full_disk(joined):
+    before = lm.tune("ngram", "a.txt", trials=3, storage="s").trials
+    records = Path("s").read_bytes().splitlines(keepends=True)
+    Path("s").write_bytes(b"".join([*records, records[-1][:25], *[records[0]] * 2 * joined]))
+    for trials in (4, 5):
+        after = lm.tune("ngram", "a.txt", trials=trials, storage="s").trials
+        assert after[:3] == before and len(after) == trials
+
+
+def test_a_worker_goes_on_when_another_has_left_half_a_record(monkeypatch):
+    def train_and_tear(*args, **keywords):
+        with open("s", "ab") as file:
+            file.write(b'{"op_code":6,"wor')
+        return lm.train(*args, **keywords)
+
+    monkeypatch.setattr(search, "train", train_and_tear)
+    assert len(lm.tune("ngram", "a.txt", trials=3, storage="s").trials) == 3
+
+
 def test_a_killed_worker_costs_only_its_trial(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(search, "_try_one", lambda optuna, study, *_: sys.exit(study.ask()))
