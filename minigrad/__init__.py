@@ -45,6 +45,7 @@ from minigrad.ops.layers import affine, dropout, embedding
 from minigrad.ops.reductions import argmax, cumsum, logsumexp, max, mean, min, sum
 from minigrad.ops.shapes import concatenate, flip, pad, split, stack
 from minigrad.replay import Replay
+from minigrad.text import jsonable
 
 if TYPE_CHECKING:
     from minigrad.check.anomaly import AnomalyError, detect_anomaly

@@ -2,12 +2,11 @@
 
 import json
 import logging
-import math
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 from lm.tables import visible
+from minigrad import jsonable
 
 
 def say(text: object = "", end: str = "\n") -> None:
@@ -29,21 +28,7 @@ def say_fields(fields: Mapping[str, object], indent: str = "") -> None:
 
 def say_json(result: object) -> None:
     """Print one line of strict JSON, which has no infinity or NaN: they become "inf" and null."""
-    print(json.dumps(_strict(result), allow_nan=False))
-
-
-def _strict(value: Any) -> Any:
-    if hasattr(value, "to_dict"):
-        return _strict(value.to_dict())
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return _strict(value.tolist())
-    if isinstance(value, Mapping):
-        return {str(key): _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if isinstance(value, int | float | str | None) else str(value)
+    print(json.dumps(jsonable(result), allow_nan=False))
 
 
 class Notes(logging.Handler):

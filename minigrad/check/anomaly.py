@@ -3,17 +3,19 @@
 import linecache
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.check.problem import position
-from minigrad.check.source import caller, rule_at
-from minigrad.core.graph import Event, observe
+from minigrad.check.source import caller, vjp_at
+from minigrad.core.graph import Event, Node, observe
 from minigrad.core.indexing import Sparse
 from minigrad.text import printable
+
+REMEDY = "Make the op's input safe first, as in where(x > 0, sqrt(where(x > 0, x, 1)), 0)."
 
 
 class AnomalyError(FloatingPointError):
@@ -24,33 +26,79 @@ class AnomalyError(FloatingPointError):
     ) -> None:
         super().__init__(message)
         self.op, self.phase, self.line = op, phase, line
+        self.discarded: list[str] = []  # the explanation, if it came from elements left unused
 
 
-@contextmanager
-def detect_anomaly() -> Iterator[None]:
+def detect_anomaly() -> AbstractContextManager[None]:
     """Inside, an op that makes a NaN or an infinity raises AnomalyError, forward or backward.
 
     An infinity that an op was given, such as a mask of -inf, may pass through it.
     """
-    lines: dict[int, str | None] = {}  # by each node's `order`, for as long as its values live
+    return watch_for_anomalies(forward=True)
+
+
+@contextmanager
+def watch_for_anomalies(forward: bool) -> Iterator[None]:
+    """`detect_anomaly`, which can leave the forward pass alone."""
+    # Both by each node's `order`, which keeps no node alive.
+    lines: dict[int, str | None] = {}  # where it was called
+    branches: dict[int, str] = {}  # the `where` that it is in a branch of, until its VJP has run
+
+    def watch_forward(event: Event) -> None:
+        if event.node is not None:
+            lines[event.node.order] = caller()
+            weakref.finalize(event.node.out, lines.pop, event.node.order)
+        if forward and (found := _anomaly(event.results[0], event.args)):
+            advice = _if_discarded_later(event)
+            raise _error(event, f"its output holds {found}", caller(), advice)
+
+    def watch_backward(event: Event) -> None:
+        node = event.node
+        assert node is not None
+        line, branch = lines.get(node.order), branches.pop(node.order, None)
+        for i, gradient in enumerate(event.results):
+            if gradient is not None and (found := _anomaly(gradient, [])):
+                what = f"the gradient for {event.op.argument(i)} holds {found}"
+                discarded = _discarded(event, gradient, branch)
+                source = f"Its VJP is at {vjp_at(event.op, i)}"
+                error = _error(event, what, line, [source, *discarded])
+                error.discarded = discarded
+                raise error
+        if event.op.name == "where":
+            branch = f"the where at {line}" if line else "a where"
+        if branch:
+            branches.update({p.order: branch for p in node.parents if isinstance(p, Node)})
 
     def watch(event: Event) -> None:
-        if event.phase == "forward":
-            if event.node is not None:
-                lines[event.node.order] = caller()
-                weakref.finalize(event.node.out, lines.pop, event.node.order)
-            if found := _anomaly(event.results[0], event.args):
-                raise _error(event, f"its output holds {found}", caller())
-            return
-        assert event.node is not None
-        line = lines.get(event.node.order)
-        for i, share in enumerate(event.results):
-            if share is not None and (found := _anomaly(share, [])):
-                what = f"the gradient for {event.op.argument(i)} holds {found}"
-                raise _error(event, what, line, f"Its derivative is at {rule_at(event.op, i)}")
+        (watch_forward if event.phase == "forward" else watch_backward)(event)
 
     with observe(watch), np.errstate(all="ignore"):  # our error says more than NumPy's warning
         yield
+
+
+def _if_discarded_later(event: Event) -> list[str]:
+    """Advice for an op that was given values outside its domain. We can't yet see what follows."""
+    if event.node is None or any(_holds(arg, "isnan") for arg in event.args):
+        return []
+    return [
+        "If a where discards these elements later, its untaken branch is still differentiated, "
+        "and 0 × NaN is NaN.",
+        REMEDY,
+    ]
+
+
+def _discarded(event: Event, gradient: Any, branch: str | None) -> list[str]:
+    """The explanation, if the NaNs in an input gradient come from elements that went unused."""
+    bad = ~np.isfinite(backend.to_host(_floats(gradient)))
+    unused = backend.to_host(_floats(event.grad)) == 0
+    # If the op broadcasts or reduces, we can't match its elements up.
+    if not (unused[bad].all() if bad.shape == unused.shape else branch and unused.any()):
+        return []
+    state = f"are in the untaken branch of {branch}" if branch else "are discarded later"
+    return [
+        f"These elements {state}. Their upstream gradient is 0, but 0 × NaN and 0 × inf are NaN.",
+        REMEDY,
+    ]
 
 
 def _floats(value: Any) -> Any:
@@ -82,7 +130,7 @@ def _anomaly(value: Any, given: list[Any]) -> str | None:
     return f"{array[index]}{where}"
 
 
-def _error(event: Event, what: str, line: str | None, *more: str) -> AnomalyError:
+def _error(event: Event, what: str, line: str | None, more: list[str]) -> AnomalyError:
     lines = [f"{event.op.name}, in the {event.phase} pass: {what}."]
     if line is not None:
         path, number = line.rsplit(":", 1)

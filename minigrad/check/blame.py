@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.check.anomaly import AnomalyError, detect_anomaly
-from minigrad.check.calls import Call, OpCall, call_of
-from minigrad.check.problem import flat, frozen_randomness
+from minigrad.check.anomaly import AnomalyError, watch_for_anomalies
+from minigrad.check.calls import Call, OpCall
+from minigrad.check.central_difference import TOLERANCE
+from minigrad.check.checks import NOT_FINITE, check_gradients, check_values
+from minigrad.check.estimates import norm
+from minigrad.check.leaves import call_of
+from minigrad.check.problem import flat
+from minigrad.check.randomness import frozen_randomness
+from minigrad.check.reachable import reachable
 from minigrad.check.report import GradcheckError, Report
-from minigrad.check.search import NOT_FINITE, check_gradients, check_values
-from minigrad.check.slopes import TOLERANCE, norm
-from minigrad.check.source import name_of, rule_at
+from minigrad.check.source import name_of, vjp_at
 from minigrad.core.graph import Node, enable_grad
 from minigrad.core.tensors import Tensor
 from minigrad.nn.module import Module
 
-OP_ELEMENTS = 32  # when an op is rechecked, larger arguments go by directions
+OP_ELEMENTS = 32  # when an op is rechecked, larger arguments are checked along directions
 
 
 def gradcheck(
@@ -34,19 +38,27 @@ def gradcheck(
     f is a function or a module. It is checked by the inputs that need gradients (all floats, if
     none does) and by every parameter that it uses. `order=2` checks second derivatives too. Up to
     `elements` elements are checked one by one, and the rest along random directions.
+
+    Raises GradcheckError unless the check passes: that is, if it fails or is inconclusive.
     """
     __tracebackhide__ = True  # pytest shows the caller's line, and then the report
     if order not in (1, 2):
         raise ValueError(f"gradcheck: the order is 1 or 2, not {order!r}")
     if not callable(f):
         raise TypeError(f"gradcheck: f must be a function or a module, not {type(f).__name__}")
-    with frozen_randomness() as rewind, _buffers_kept(f), enable_grad(), np.errstate(all="ignore"):
+    modules = [x for _, x in reachable(f, {"inputs": inputs}) if isinstance(x, Module)]
+    with (
+        frozen_randomness() as rewind,
+        _buffers_kept(modules),
+        enable_grad(),
+        np.errstate(all="ignore"),
+    ):
         call = call_of(f, inputs, rewind)
         report = _first_order(call, seed, elements)
         if report and order == 2:
             report = replace(_second_order(call, seed, elements), order=2)
     report.conclude(name_of(f))
-    if raise_on_failure and report.failure:
+    if raise_on_failure and not report:
         raise GradcheckError(report)
     return report
 
@@ -59,9 +71,13 @@ def _first_order(call: Call, seed: int, elements: int | None) -> Report:
     if report:
         if not any(each.unresolved or each.kinks for each in report.inputs):
             return report
-        # What noise or a kink hides in the whole may be plain in the op alone.
+        # Noise or a kink can hide a fault in the whole that shows in the user's op alone.
         users = {node: at for node, at in call.nodes().items() if not node.op.built_in}
         return _blamed(report, users, seed, order=1)
+    if report.cause == NOT_FINITE:
+        error = _first_anomaly(call, forward=False)
+        if error and error.discarded:  # every VJP may be right, and the mistake is the caller's
+            return _with_anomaly(report, error)
     report = _blamed(report, call.nodes(), seed, order=1)
     if report.op is None and report.numeric is not None and report.cause != NOT_FINITE:
         report = check_gradients(problem, seed, elements, explain=True)
@@ -79,13 +95,14 @@ def _second_order(call: Call, seed: int, elements: int | None) -> Report:
         return report
     report = _blamed(report, call.nodes(), seed, order=2)
     if report.op is not None and report.inputs:
-        # That op's rule may be right, and made of an op whose own rule is not.
+        # That op's VJP may be right, and yet call an op whose own VJP is wrong.
         deeper = _blamed(Report(inputs=report.inputs), call.derivative(seed).nodes(), seed, order=1)
         report = report if deeper else deeper
     return report
 
 
 def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool) -> Report:
+    """Check the backward pass as a function of its own, after recording it."""
     try:
         problem = call.derivative(seed).problem()
         finite, count = problem.finite.all(), len(call.leaves)
@@ -93,7 +110,7 @@ def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool
     except Exception as error:
         return Report(
             failure=f"The backward pass can't be recorded: {type(error).__name__}: {error}",
-            notes=["For higher derivatives, write a rule with operators and minigrad's ops."],
+            notes=["For higher derivatives, write the VJP with operators and minigrad's ops."],
         )
     if not finite and not isinstance(call, OpCall):
         return check_values(problem)
@@ -113,7 +130,7 @@ def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int)
                 report = _check_derivative(call, seed, OP_ELEMENTS, explain=True)
         if not report:
             places = {node.op.argument(i): i for i in call.places}
-            report.source = rule_at(node.op, places.get(report.argument, call.places[0]))
+            report.source = vjp_at(node.op, places.get(report.argument, call.places[0]))
             report.failure = f"The fault is in {node.op.name}. {report.failure}"
             return replace(report, inputs=whole.inputs, op=node.op.name, called_at=nodes[node])
     return whole
@@ -127,21 +144,34 @@ def _likeliest_first(nodes: dict[Node, Any]) -> list[Node]:
 
 def _trace_anomaly(call: Call, report: Report) -> Report:
     """If something is not finite, add the op that made it so."""
-    if report.cause == NOT_FINITE and all(np.isfinite(x).all() for x in call.arrays()):
+    if report.cause == NOT_FINITE and (error := _first_anomaly(call, forward=True)):
+        return _with_anomaly(report, error)
+    return report
+
+
+def _first_anomaly(call: Call, forward: bool) -> AnomalyError | None:
+    """Where a NaN or an infinity is first made, in the backward pass or, if asked, the forward."""
+    arrays = call.arrays()
+    if all(np.isfinite(x).all() for x in arrays):
+        problem = call.problem()
+        upstream = problem.upstream(np.random.default_rng(0))
         try:
-            with detect_anomaly():
-                call.backward(call.arrays(), [np.ones_like(y) for y in call.forward(call.arrays())])
+            with watch_for_anomalies(forward):
+                problem.gradients(upstream)
         except AnomalyError as error:
-            report.op, report.called_at = error.op, error.line
-            report.notes.append(f"It begins in {str(error).splitlines()[0]}")
+            return error
+    return None
+
+
+def _with_anomaly(report: Report, error: AnomalyError) -> Report:
+    report.op, report.called_at = error.op, error.line
+    report.notes += [f"It begins in {str(error).splitlines()[0]}", *error.discarded]
     return report
 
 
 @contextmanager
-def _buffers_kept(f: Any) -> Iterator[None]:
+def _buffers_kept(modules: list[Module]) -> Iterator[None]:
     """A module may keep running statistics, and our many calls must not count in them."""
-    owner = getattr(f, "__self__", f)
-    modules = [module for _, module in owner.named_modules()] if isinstance(owner, Module) else []
     kept = [(module, dict(vars(module))) for module in modules]
     for module, attributes in kept:
         for name, value in attributes.items():

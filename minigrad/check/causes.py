@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.check.estimates import Line, Verdict
 from minigrad.check.problem import Problem
-from minigrad.check.slopes import Line, Verdict
-from minigrad.core.operation import sum_to
 
 SAMPLED = 8  # elements of the gradient, and as many again of those that are not zero
 IGNORED = "the upstream gradient is ignored"
@@ -21,21 +20,21 @@ UNSUMMED = "a broadcast is not summed"
 
 
 class Evidence:
-    """The claimed gradient of input i, and the true one at a few flat places."""
+    """The claimed gradient of input i, and the numerical one at a few of its elements."""
 
     def __init__(self, problem: Problem, i: int, places: np.ndarray, rng: Any) -> None:
         self.problem, self.i, self.shape = problem, i, problem.arrays[i].shape
         self.u = problem.upstream(rng)
         self.gradient = problem.gradients(self.u)[i]
-        self.columns, kept, slopes = [], [], []
+        self.columns, kept, derivatives = [], [], []
         for place in places:
             line = Line(problem, i, place)
-            verdict, slope = line.judge(float(self.u @ line.central()), self.u)
+            verdict, estimate = line.judge(float(self.u @ line.central()), self.u)
             if verdict in (Verdict.RIGHT, Verdict.NEAR_KINK):
-                self.columns.append(line.central(slope.step))  # each output's slope by this place
+                self.columns.append(line.central(estimate.step))  # a column of the Jacobian
                 kept.append(place)
-                slopes.append(slope.value)
-        self.places, self.true = np.array(kept, int), np.array(slopes)
+                derivatives.append(estimate.value)
+        self.places, self.true = np.array(kept, int), np.array(derivatives)
 
     def at_places(self, gradient: np.ndarray) -> np.ndarray:
         return gradient.reshape(-1)[self.places]
@@ -44,7 +43,7 @@ class Evidence:
         return bool(self.true.any()) and _close(self.at_places(repair(self.gradient)), self.true)
 
     def keeps_one_term(self) -> bool:
-        """Whether each element got the share of just one of the outputs that it went into."""
+        """Whether each element got the gradient of just one of the outputs that it went into."""
         pairs = zip(self.at_places(self.gradient), self.columns, strict=True)
         return all(_is_one_of(claimed, (self.u * column)[column != 0]) for claimed, column in pairs)
 
@@ -53,17 +52,17 @@ class Evidence:
         shape = self.problem.outputs[0].shape
         if not _broadcasts(self.shape, shape) or self.problem.outputs[0].size != len(self.u):
             return False
-        sources = np.broadcast_to(np.arange(np.prod(self.shape)).reshape(self.shape), shape).ravel()
+        sources = _sources(self.shape, shape)
         pairs = zip(self.places, self.columns, strict=True)
         return all((sources[column != 0] == place).all() for place, column in pairs)
 
     def is_lookup(self) -> bool:
         """Whether the outputs are copies of the input's elements, perhaps all scaled alike."""
-        slopes = np.concatenate([column[column != 0] for column in self.columns])
-        return _close(slopes, slopes[:1])
+        derivatives = np.concatenate([column[column != 0] for column in self.columns])
+        return _close(derivatives, derivatives[:1])
 
     def uses_untransposed_jacobian(self) -> bool:
-        """Whether the rule gave J u in place of Jᵀ u, as grad @ W does in place of grad @ W.T."""
+        """Whether the VJP gave J u in place of Jᵀ u, as grad @ W does in place of grad @ W.T."""
         if self.gradient.size != len(self.u):
             return False
         pushed = Line(self.problem, self.i, slice(None), self.u).central()
@@ -97,7 +96,9 @@ def _cause_of_shape(trials: list[Evidence]) -> str | None:
     if given[::-1] == shape and _all_repaired(trials, np.transpose):
         return TRANSPOSED
     if _broadcasts(shape, given) and np.prod(given) > np.prod(shape):
-        return UNSUMMED if _all_repaired(trials, lambda g: sum_to(g, shape)) else None
+        sources = _sources(shape, given)
+        if _all_repaired(trials, lambda g: np.bincount(sources, g.ravel())):
+            return UNSUMMED
     return None
 
 
@@ -115,7 +116,7 @@ def _cause_of_values(trials: list[Evidence]) -> str | None:
         if here.is_lookup():
             return "repeated indices are overwritten, not added up (np.add.at adds them)"
     if all(trial.uses_untransposed_jacobian() for trial in trials):
-        return "a transpose is missing: the rule multiplies by the Jacobian, not by its transpose"
+        return "a transpose is missing: the VJP multiplies by the Jacobian, not by its transpose"
     return None
 
 
@@ -153,6 +154,11 @@ def _close(a: Any, b: Any) -> bool:
 
 def _is_one_of(value: float, terms: np.ndarray) -> bool:
     return bool(np.isclose(value, terms, rtol=1e-5, atol=0).any()) if terms.size else value == 0
+
+
+def _sources(small: tuple[int, ...], large: tuple[int, ...]) -> np.ndarray:
+    """For each element of a broadcast, the flat index of the element that it copies."""
+    return np.broadcast_to(np.arange(np.prod(small, dtype=int)).reshape(small), large).ravel()
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:

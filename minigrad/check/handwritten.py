@@ -1,17 +1,18 @@
 """`check_backward`: the gradient check for a forward and a backward function on plain arrays."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
-from minigrad.check.problem import Arrays, Problem, frozen_randomness, position
+from minigrad.check.central_difference import TOLERANCE
+from minigrad.check.checks import check_gradients, check_values
+from minigrad.check.problem import Arrays, Problem, as_numpy, position
+from minigrad.check.randomness import frozen_randomness, reseed
 from minigrad.check.report import GradcheckError, Report
-from minigrad.check.search import check_gradients, check_values
-from minigrad.check.slopes import TOLERANCE
 from minigrad.check.source import argument_names, defined_at, name_of
 
 
@@ -28,8 +29,7 @@ def check_backward(
     """Check that `backward(grad, *arrays)` gives the gradients of `forward(*arrays)`.
 
     It must return one for each array of floats that is not named in `constants`, or one for every
-    argument. `forward` must also agree with `reference`, if given. The rest is as in `gradcheck`,
-    except that an inconclusive check raises too, since this is the one that marks coursework.
+    argument. `forward` must also agree with `reference`, if given. The rest is as in `gradcheck`.
     """
     __tracebackhide__ = True
     with frozen_randomness() as rewind, np.errstate(all="ignore"):
@@ -37,7 +37,12 @@ def check_backward(
         problem = pair.problem(forward)
         report = _check_forward(problem, pair.problem(reference) if reference else None)
         at_fault = backward if report else forward
-        report = _check_slopes(problem, seed, elements) if report else report
+        if report and pair.unsupported:
+            report = Report(
+                failure=f"The gradient for {pair.unsupported[0]}, can't be checked.",
+                notes=["Pass each array as an argument of its own, or name it in constants=."],
+            )
+        report = _check_backward(problem, seed, elements) if report else report
     report.conclude(name_of(forward))
     if report.failure:
         report.op, report.source = report.function, defined_at(at_fault)
@@ -49,7 +54,7 @@ def check_backward(
 
 
 class Pair:
-    """Calls the two functions on fresh copies, since either may work in place."""
+    """A forward and a backward function. Each call gets fresh copies, to change as it likes."""
 
     def __init__(
         self,
@@ -71,17 +76,40 @@ class Pair:
         if not self.checked:
             raise ValueError("check_backward: pass the arrays to check at, after the functions")
         self.device = backend.device_of(self.args[self.checked[0]])
-        with suppress(Exception):  # the check itself will report what went wrong
-            self.checked = sorted({*self.checked, *self._volunteered(free)})
+        self.unsupported: list[str] = []  # arguments that get a gradient, but are no arrays
+        for i, gradient in self._other_gradients(free).items():
+            try:
+                np.array(backend.copy_to(self.args[i], "cpu"), float)
+            except (TypeError, ValueError):
+                self.unsupported.append(f"{self.names[i]}, a {type(self.args[i]).__name__}")
+            else:
+                if not self._is_placeholder(i, gradient):
+                    self.checked = sorted([*self.checked, i])
 
-    def _volunteered(self, free: list[int]) -> list[int]:
-        """Plain numbers and integers are checked too, if `backward` gives them a gradient."""
-        problem = self.problem(self.forward)
-        found = self._call_backward(problem.arrays, [np.ones(y.shape) for y in problem.outputs])
-        if len(found) <= len(self.checked):
-            return []
-        given = [i for i in free if i < len(found) and found[i] is not None]
-        return [i for i in given if isinstance(self.args[i], float) or _on_host(found[i]).any()]
+    def _other_gradients(self, free: list[int]) -> dict[int, Any]:
+        """What `backward` returns for arguments that aren't arrays of floats. Each is a claim."""
+        try:
+            problem = self.problem(self.forward)
+            found = self._call_backward(problem.arrays, [np.ones(y.shape) for y in problem.outputs])
+        except Exception:  # the check itself will report what went wrong
+            return {}
+        others = [i for i in free if i not in self.checked and len(self.checked) < len(found) > i]
+        return {i: found[i] for i in others if found[i] is not None}
+
+    def _is_placeholder(self, i: int, gradient: Any) -> bool:
+        """Whether a gradient is just zeros in place of None: for a mask, ids or an axis."""
+        trial = copy(self)
+        trial.checked = sorted([*self.checked, i])
+        try:
+            if _on_host(gradient).any():
+                return False
+        except TypeError:
+            return False
+        try:
+            trial.problem(self.forward).outputs  # noqa: B018
+        except Exception:  # it can't be a float, so there is no derivative by it
+            return True
+        return backend.copy_to(self.args[i], "cpu").dtype == bool
 
     def problem(self, forward: Callable) -> Problem:
         def outputs(arrays: Arrays) -> Arrays:
@@ -97,16 +125,16 @@ class Pair:
             args[i] = backend.copy_to(array, self.device)
         return args
 
-    def _call_backward(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
+    def _call_backward(self, arrays: Arrays, upstreams: Arrays, seed: int = 0) -> list[Any]:
         self.rewind()
         out = self.forward(*self._with(arrays))  # a layer may keep what its backward pass needs
-        self.rewind()  # or draw the same mask again
+        reseed(seed)
         grads = tuple(backend.copy_to(u, self.device) for u in upstreams)
         found = self.backward(grads if isinstance(out, tuple) else grads[0], *self._with(arrays))
         return list(found) if isinstance(found, tuple | list) else [found]
 
-    def _gradients(self, arrays: Arrays, upstreams: Arrays) -> list[Any]:
-        found = self._call_backward(arrays, upstreams)
+    def _gradients(self, arrays: Arrays, upstreams: Arrays, seed: int) -> list[Any]:
+        found = self._call_backward(arrays, upstreams, seed)
         if len(found) > len(self.args):
             raise ValueError(f"{len(found)} gradients for {len(self.args)} arguments")
         places = self.checked if len(found) > len(self.checked) else range(len(self.checked))
@@ -115,7 +143,7 @@ class Pair:
 
 
 def _as_array(arg: Any) -> Any:
-    arg = np.array(arg) if isinstance(arg, list) else backend.raw(arg)
+    arg = np.array(arg) if isinstance(arg, list) else backend.raw(as_numpy(arg))
     if backend.is_array(arg) and arg.dtype.kind == "c":
         raise TypeError("check_backward: the arrays must be real, not complex")
     return arg.astype(np.float64) if _is_floats(arg) else arg
@@ -130,7 +158,7 @@ def _several(result: Any) -> tuple:
 
 
 def _on_host(value: Any) -> np.ndarray:
-    array = backend.copy_to(value, "cpu")
+    array = backend.copy_to(as_numpy(value), "cpu")
     if array.dtype.kind not in "fiub":
         raise TypeError(f"expected an array of real numbers, not {type(value).__name__}")
     return array
@@ -146,7 +174,7 @@ def _check_forward(problem: Problem, reference: Problem | None) -> Report:
     return _compare(outputs, expected) if report and expected else report
 
 
-def _check_slopes(problem: Problem, seed: int, elements: int | None) -> Report:
+def _check_backward(problem: Problem, seed: int, elements: int | None) -> Report:
     try:
         return check_gradients(problem, seed, elements, explain=True)
     except Exception as error:  # one of the functions accepts only some inputs

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from minigrad.core.creation import get_rng_state, set_rng_state
+from minigrad import backend
+from minigrad.core.tensors import Tensor
 
 Arrays = list[np.ndarray]
 
@@ -22,12 +21,16 @@ class Problem:
 
     The outputs are treated as one flat vector. Any element of it that is not finite at `arrays`
     is left out, so that an op can be rechecked on, say, logits masked with -inf.
+
+    `backward(arrays, upstreams, seed)` is the vector-Jacobian product (VJP): given a gradient for
+    each output, it returns one for each input. It runs the forward pass, and then reseeds the
+    random generators for the backward pass.
     """
 
     names: list[str]
     arrays: Arrays
     forward: Callable[[Arrays], Arrays]
-    backward: Callable[[Arrays, Arrays], list[Any]]  # (arrays, a gradient for each output)
+    backward: Callable[[Arrays, Arrays, int], list[Any]]
 
     @cached_property
     def outputs(self) -> Arrays:
@@ -47,24 +50,22 @@ class Problem:
         floats = [out.dtype for out in self.outputs if out.dtype.kind == "f"]
         return max(float(np.finfo(dtype).eps) for dtype in [np.dtype(float), *floats])
 
-    def change(self, i: int, places: Any, amounts: Any) -> np.ndarray:
-        """f(x + δ) - f(x), where δ adds the amounts at these flat places of input i."""
-        moved = np.array(self.arrays[i])
-        moved.reshape(-1)[places] += amounts
+    def change(self, i: int, moved: np.ndarray) -> np.ndarray:
+        """How much each output changes when input i is replaced by `moved`."""
         try:
             values = flat(self.forward([*self.arrays[:i], moved, *self.arrays[i + 1 :]]))
             return np.where(self.finite, values - self.values, 0)
         except (ArithmeticError, ValueError):  # outside f's domain, or its output changed shape
             return np.full(self.values.shape, np.nan)
 
-    def gradients(self, upstream: np.ndarray) -> list[Any]:
+    def gradients(self, upstream: np.ndarray, seed: int = 0) -> list[Any]:
         """The claimed gradient of upstream · f, by each input."""
         parts = np.split(upstream, np.cumsum([out.size for out in self.outputs])[:-1])
         shaped = [part.reshape(out.shape) for part, out in zip(parts, self.outputs, strict=True)]
-        return self.backward(self.arrays, shaped)
+        return self.backward(self.arrays, shaped, seed)
 
     def upstream(self, rng: np.random.Generator) -> np.ndarray:
-        """A random gradient for the outputs. With all ones, softmax's rule could return zeros."""
+        """A random gradient for the outputs. With all ones, softmax's VJP would be zero."""
         return signed(rng, len(self.values)) * self.finite
 
     def nearby(self, rng: np.random.Generator) -> Problem:
@@ -73,9 +74,17 @@ class Problem:
         moved = [np.where(x, x * (1 - s), s) for x, s in zip(self.arrays, shifts, strict=True)]
         return replace(self, arrays=moved)
 
-    def tamed(self) -> Problem:
-        """The same problem with no element beyond ±1, where nothing has saturated."""
+    def unit_sized(self) -> Problem:
+        """The same problem with its inputs scaled into [-1, 1], where nothing saturates."""
         return replace(self, arrays=[np.asarray(x / magnitude(x)) for x in self.arrays])
+
+
+def as_numpy(value: Any) -> Any:
+    """Another library's array, such as PyTorch's or JAX's, as NumPy's. All else stays as it is."""
+    ours = isinstance(value, Tensor | np.generic | type) or backend.is_array(value)
+    if ours or not hasattr(value, "__array__"):
+        return value
+    return np.asarray(value.detach() if hasattr(value, "detach") else value)
 
 
 def magnitude(x: np.ndarray) -> float:
@@ -93,21 +102,5 @@ def signed(rng: np.random.Generator, size: int) -> np.ndarray:
 
 
 def position(place: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A flat place as an index."""
+    """An index into the flattened array, as an index into an array of this shape."""
     return tuple(int(i) for i in np.unravel_index(place, shape))
-
-
-@contextmanager
-def frozen_randomness() -> Iterator[Callable[[], None]]:
-    """Gives a function that rewinds minigrad's, NumPy's and Python's generators to this moment."""
-    ours, numpys, pythons = get_rng_state(), np.random.get_state(), random.getstate()
-
-    def rewind() -> None:
-        set_rng_state(ours)
-        np.random.set_state(numpys)
-        random.setstate(pythons)
-
-    try:
-        yield rewind
-    finally:
-        rewind()

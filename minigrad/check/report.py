@@ -2,11 +2,10 @@
 
 import html
 import json
-import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from minigrad.text import printable
+from minigrad.text import jsonable, printable
 
 Index = tuple[int, ...]
 
@@ -18,11 +17,17 @@ class InputReport:
     name: str
     shape: Index
     method: str = "elements"  # or "directions"
-    confirmed: int = 0  # probes whose slope was measured, and is right
-    unresolved: int = 0  # probes whose slope is lost in rounding; the claim is that small too
+    confirmed: int = 0  # probes whose derivative was measured, and is right
+    unresolved: int = 0  # probes whose derivative is lost in rounding; the claim is that small too
+    bounded: int = 0  # unresolved probes that still show the claim to be within 0.001
     kinks: list[Index | None] = field(default_factory=list)  # None: somewhere along a direction
     worst_error: float = 0.0  # the largest relative error of a probe that was measured
     wrong: bool = False
+
+    @property
+    def unchecked(self) -> bool:
+        """Whether kinks and noise hid so much that any gradient of ordinary size would pass."""
+        return not (self.confirmed or self.bounded or self.wrong or 0 in self.shape)
 
     def remarks(self) -> str:
         places = [_subscript(index) for index in self.kinks if index is not None]
@@ -50,7 +55,7 @@ class Report:
     numeric: float | None = None
     cause: str | None = None  # only if the numbers show it
     notes: list[str] = field(default_factory=list)
-    inconclusive: bool = False  # no fault was found, but no slope was confirmed either
+    inconclusive: bool = False  # no fault was found, but some input could not be checked
 
     @property
     def passed(self) -> bool:
@@ -66,16 +71,18 @@ class Report:
         return max((each.worst_error for each in self.inputs), default=0.0)
 
     def conclude(self, function: str) -> None:
-        """Give the verdict on a whole check. To pass, it must have confirmed something."""
+        """Give the verdict on a whole check. Finding no fault is not enough to pass."""
         self.function = function
-        self.inconclusive = self.failure is None and not any(x.confirmed for x in self.inputs)
+        hidden = any(x.unchecked for x in self.inputs) or not any(x.confirmed for x in self.inputs)
+        self.inconclusive = self.failure is None and hidden
 
     def __bool__(self) -> bool:
         return self.passed
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON, which has no NaN or infinity: those become strings."""
-        return _plain({"passed": self.passed, "worst_error": self.worst_error} | asdict(self))
+        verdict = {"passed": self.passed, "worst_error": self.worst_error}
+        return jsonable(verdict | asdict(self), nan="nan")
 
     def to_json(self, indent: int | None = None) -> str:
         return json.dumps(self.to_dict(), indent=indent)
@@ -95,7 +102,8 @@ class Report:
         if self.failure:
             return printable(f"{start} FAILED. {self.failure}")
         if self.inconclusive:
-            return printable(f"{start} is INCONCLUSIVE: it could confirm no slope here.")
+            names = ", ".join(x.name for x in self.inputs if not x.confirmed)
+            return printable(f"{start} is INCONCLUSIVE: no derivative by {names} was confirmed.")
         return printable(f"{start} passed: the worst relative error is {self.worst_error:.1e}.")
 
     def _findings(self) -> list[list[str]]:
@@ -123,7 +131,7 @@ class Report:
 
 
 class GradcheckError(AssertionError):
-    """A gradient check failed. `report` says where and why."""
+    """A gradient check failed, or was inconclusive. `report` says where and why."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
@@ -140,11 +148,3 @@ def aligned(rows: list[list[str]], left: int = 99) -> list[str]:
 
 def _subscript(index: Index) -> str:
     return str(list(index)) if index else ""
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -23,8 +23,8 @@ def defined_at(function: Any) -> str | None:
     return None if code is None else f"{code.co_filename}:{code.co_firstlineno}"
 
 
-def rule_at(op: Op, i: int) -> str | None:
-    """Where the derivative of an op by its argument i is written."""
+def vjp_at(op: Op, i: int) -> str | None:
+    """Where an op's VJP for its argument i is written."""
     return defined_at(op.rules.get(i) or op.rule or getattr(op, "fast", op))
 
 

@@ -1,5 +1,7 @@
 """`check_backward` on plain NumPy functions, and the causes that it names."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -141,6 +143,85 @@ def test_a_gradient_that_is_given_for_a_plain_number_is_checked():
     assert report_of(product, lambda g, a, b: (g * b, g * b), [1, 2], [3, 4]).argument == "b"
 
 
+class Foreign:
+    """All that NumPy knows of another library's array."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.values, dtype)
+
+
+def as_torch(x):
+    return pytest.importorskip("torch").tensor(x, requires_grad=True)
+
+
+def as_jax(x):
+    return pytest.importorskip("jax.numpy").asarray(x)
+
+
+def as_integers(x):
+    return (10 * x).astype(int)
+
+
+@pytest.mark.parametrize("kind", [np.array, Foreign, as_torch, as_jax, as_integers, tuple])
+def test_no_kind_of_array_escapes_the_check(kind):
+    def product(a, b):
+        return a * b
+
+    a, b = kind(X[0]), kind(X[1])
+    assert report_of(product, lambda g, a, b: (g * b, 0 * g), a, b).argument == "b"
+    assert len(mg.check_backward(product, lambda g, a, b: (g * b, g * a), a, b).inputs) == 2
+
+
+@pytest.mark.parametrize("kind", [Foreign, as_torch, as_jax])
+def test_other_libraries_arrays_need_a_gradient_as_numpys_do(kind):
+    a, b = kind(X[0]), kind(X[1])
+    assert "no gradient for b" in report_of(lambda a, b: a * b, lambda g, a, b: g * b, a, b).failure
+    assert len(mg.gradcheck(lambda a, b: a * b, a, b).inputs) == 2
+
+
+@pytest.mark.parametrize("scale", [3, np.float32(3), np.int64(3)])
+def test_a_gradient_of_zero_for_a_number_is_a_claim(scale):
+    assert report_of(lambda x, k: x * k, lambda g, x, k: (g * k, 0), X, scale).argument == "k"
+
+
+def test_zeros_may_stand_for_none_where_there_is_no_derivative():
+    assert mg.check_backward(lookup, lambda *a: (overwriting(*a), 0 * a[2]), X, np.array([1, 2]))
+    assert mg.check_backward(np.multiply, lambda g, x, mask: (g * mask, 0 * g), X, X > 0)
+    assert mg.check_backward(np.flip, lambda g, x, axis: (np.flip(g, axis), 0), X, 1)
+
+
+def test_a_gradient_that_cannot_be_checked_is_no_pass():
+    pair = lambda x, p: x * p["w"], lambda g, x, p: (g * p["w"], {"w": 0 * g})
+    assert "p, a dict, can't be checked" in report_of(*pair, B, {"w": B}).failure
+    assert mg.check_backward(*pair, B, {"w": B}, constants=["p"])
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, random.random, lambda: mg.rand().item()])
+@pytest.mark.parametrize("size", [1, 12])
+def test_a_dropout_whose_backward_pass_draws_a_new_mask_fails(draw, size):
+    def drop(x):
+        return x * [draw() < 0.7 for _ in x]
+
+    for seed in range(5):
+        np.random.seed(seed), random.seed(seed), mg.seed(seed)
+        report = report_of(drop, lambda grad, x: drop(grad), X.ravel()[:size])
+        assert "draws new random numbers" in report.cause
+
+
+def test_a_backward_pass_may_draw_the_same_mask_from_a_seed():
+    def drop(x):
+        np.random.seed(123)
+        return x * (np.random.rand(*x.shape) < 0.7)
+
+    assert mg.check_backward(drop, lambda grad, x: drop(grad), X)
+    rng = np.random.default_rng(0)
+    report = report_of(drop, lambda grad, x: grad * (rng.random(x.shape) < 0.7), X)
+    assert "different gradients" in report.failure
+
+
 def test_one_wrong_element_of_a_sparse_gradient_is_no_factor():
     def backward(grad, table, ids):
         d_table = overwriting(grad, table, ids)
@@ -197,6 +278,7 @@ def test_one_confirmed_input_does_not_excuse_another():
 def test_a_check_that_confirms_nothing_earns_no_mark():
     with pytest.raises(mg.GradcheckError, match="INCONCLUSIVE"):
         mg.check_backward(lambda x: x + 1e20, lambda grad, x: -grad, B)
+    assert report_of(lambda x: x + 1e20, lambda grad, x: 0 * grad, B).inconclusive
 
 
 def test_an_exception_at_a_later_call_is_a_failed_report():

@@ -30,6 +30,18 @@ def test_a_backward_anomaly_names_the_line_of_the_forward_call():
     assert (caught.value.op, caught.value.phase, caught.value.line) == ("sqrt", "backward", line)
 
 
+@pytest.mark.parametrize(("value", "phase"), [(-4.0, "forward"), (0.0, "backward")])
+def test_the_untaken_branch_of_where_is_named_with_the_remedy(value, phase):
+    x = mg.tensor([value, 9.0], requires_grad=True)
+    with pytest.raises(mg.AnomalyError, match="untaken branch") as caught, mg.detect_anomaly():
+        mg.where(x > 0, mg.sqrt(x), 0).sum().backward()
+    assert (caught.value.op, caught.value.phase) == ("sqrt", phase)
+    assert "where(x > 0, sqrt(where(x > 0, x, 1)), 0)" in str(caught.value)
+    with mg.detect_anomaly():
+        mg.where(x > 0, mg.sqrt(mg.where(x > 0, x, 1)), 0).sum().backward()
+    assert x.grad.tolist() == pytest.approx([0, 1 / 6])
+
+
 def test_overflow_is_caught_without_a_graph_and_inside_a_module():
     layer = mg.nn.Linear(2, 2)
     with mg.no_grad():

@@ -1,15 +1,19 @@
 """`gradcheck` on tensors: what passes, what fails, and what the report says."""
 
+import doctest
 import inspect
 import json
 import pickle
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad.backend import xp
+from minigrad.check import central_difference
 
 
 def leaf(values, dtype=np.float64):
@@ -49,6 +53,11 @@ class Net(mg.nn.Module):
 
     def forward(self, x):
         return self.out(mg.dropout(self.activation(self.hidden(x)), 0.3, self.training))
+
+
+def test_the_plain_check_that_students_read_first():
+    failed, attempted = doctest.testmod(central_difference)
+    assert attempted and not failed
 
 
 # Faults reported by users of other checkers
@@ -141,7 +150,7 @@ def test_dropout_keeps_its_mask_and_the_generators_are_left_alone():
 )
 def test_hard_but_right(f, values):
     for seed in range(3):
-        assert mg.gradcheck(f, leaf(values), seed=seed).failure is None
+        assert mg.gradcheck(f, leaf(values), seed=seed, raise_on_failure=False).failure is None
 
 
 def test_rounding_in_a_rule_is_no_fault():
@@ -152,8 +161,8 @@ def test_rounding_in_a_rule_is_no_fault():
 
 
 def test_a_report_says_when_noise_hid_everything():
-    report = mg.gradcheck(lambda x: 1e-20 * x + 1e5, normal(3))
-    assert report.inputs[0].unresolved == 3 and "could confirm no slope" in str(report)
+    report = failure(lambda x: 1e-20 * x + 1e5, normal(3))
+    assert report.inputs[0].unresolved == 3 and "no derivative by x was confirmed" in str(report)
     assert report.inconclusive and not report and report.to_dict()["passed"] is False
 
 
@@ -173,6 +182,53 @@ def test_a_report_says_when_noise_hid_everything():
 )
 def test_noise_kinks_and_masks_hide_no_fault(f):
     assert failure(f, normal(3)).op == "square"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, y: (x.detach() * x).sum() + y.sum() + 1e15,
+        lambda x, y: (x.detach() * x).sum() + 1e15,  # y's zeros are right, but excuse nothing
+        lambda x, y: (x.detach() * x + 1e15, 2 * y),
+        lambda x, y: (x.detach() + 1e20, 2 * y),  # it looks constant
+    ],
+)
+def test_an_input_that_noise_hid_is_no_pass(f):
+    assert failure(f, normal(3), normal(2)).inconclusive
+
+
+def test_a_gradient_that_is_zero_but_for_rounding_is_no_obstacle():
+    assert mg.gradcheck(lambda x, shift: mg.softmax(x + shift), normal(3), leaf(0.3))
+
+
+@pytest.mark.parametrize("size", [1, 20])
+def test_a_vjp_that_draws_a_new_mask_fails(size):
+    def mask(x):
+        return xp(x).asarray(np.random.rand(*x.shape) < 0.7)
+
+    drop = with_rule(lambda x: x * mask(x), lambda grad, out, x: grad * mask(x))
+    for seed in range(5):
+        np.random.seed(seed)
+        report = failure(lambda x: mg.tanh(drop(x)), normal(size))
+        assert "new random numbers" in report.cause and report.op == "<lambda>"
+
+
+@pytest.mark.parametrize("x", [-4.0, 0.0])
+def test_a_nan_from_the_untaken_branch_of_where_comes_with_its_remedy(x):
+    def f(x):
+        return mg.where(x > 0, 2 * mg.sqrt(x) + 1, 0)
+
+    report = failure(f, leaf([x, 9.0]))
+    assert report.op == "sqrt" and "The fault is in" not in report.failure
+    line = inspect.getsourcelines(f)[1] + 1
+    assert f"untaken branch of the where at {__file__}:{line}" in str(report)
+    assert "where(x > 0, sqrt(where(x > 0, x, 1)), 0)" in str(report)
+    assert mg.gradcheck(lambda x: mg.where(x > 0, mg.sqrt(mg.where(x > 0, x, 1)), 0), [x, 9.0])
+
+
+def test_where_is_blamed_only_for_its_untaken_branch():
+    assert "discarded later" in str(failure(lambda x: mg.sqrt(x)[1], leaf([-4.0, 9.0])))
+    assert "untaken" not in str(failure(lambda x: mg.where(x < 1, mg.sqrt(x), 0), leaf([0.0, 9])))
 
 
 def test_a_small_fault_shows_through_hidden_float32():
@@ -279,6 +335,58 @@ def test_a_parameter_cut_from_the_graph_fails():
     assert failure(Cut(2, 2), normal(3, 2)).argument == "b"
 
 
+def without_graph(layer, x):
+    with mg.no_grad():
+        return layer(x)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda a, x: a(x).detach(),
+        lambda a, x: mg.tensor(a(x).numpy()),
+        lambda a, x: x @ a.W.detach() + a.b.detach(),
+        without_graph,
+    ],
+)
+def test_parameters_that_a_closure_cuts_from_the_graph_are_named(cut):
+    a, b, x = mg.nn.Linear(3, 2), mg.nn.Linear(2, 2), mg.randn(4, 3)
+    report = failure(lambda: b(cut(a, x)).sum())
+    assert {each.name: each.wrong for each in report.inputs} == {
+        **{"a.W": True, "a.b": True},
+        **{"b.W": False, "b.b": False},
+    }
+    a.W.requires_grad = a.b.requires_grad = False  # the way to freeze a layer
+    assert mg.gradcheck(lambda: b(cut(a, x)).sum())
+
+
+def test_a_cut_leaf_is_found_wherever_it_is_kept():
+    class Holder(SimpleNamespace):
+        def loss(self, x):
+            return x * self.w.detach()
+
+    def loss(x, w):
+        return x * w.detach()
+
+    w, x = normal(2), leaf([1.0, 2.0])
+    holder, nested = Holder(w=w, unused=normal(3)), {"layers": [w]}
+    for f, inputs, name in [
+        (holder.loss, [x], "w"),
+        (lambda x: holder.loss(x), [x], "holder.w"),
+        (lambda x, scale=w: loss(x, scale), [x], "scale"),
+        (partial(loss, w=w), [x], "w"),
+        (lambda x: loss(x, nested["layers"][0]), [x], "nested['layers'][0]"),
+        (lambda pair: loss(*pair), [[x, w]], "pair[1]"),
+        (lambda p: loss(**p), [{"x": mg.ones(2), "w": np.ones(2)}], "p['w']"),
+    ]:
+        report = failure(f, *inputs)
+        assert report.argument == name and len(report.inputs) == 2
+
+
+def test_a_leaf_made_at_each_call_is_not_checked():
+    assert len(mg.gradcheck(lambda x: x * leaf(2.0), normal(2)).inputs) == 1
+
+
 def test_running_statistics_are_left_as_they_were():
     class Counting(mg.nn.Module):
         def __init__(self):
@@ -290,7 +398,7 @@ def test_running_statistics_are_left_as_they_were():
             return 2 * x
 
     module = Counting()
-    assert mg.gradcheck(module, normal(2))
+    assert mg.gradcheck(module, normal(2)) and mg.gradcheck(lambda x: module(x), normal(2))
     assert module.calls == 0 and module.total.tolist() == [0, 0]
 
 

@@ -1,0 +1,48 @@
+"""The global random generators: minigrad's, NumPy's and Python's.
+
+A function with dropout has a derivative only for a fixed mask. So every forward pass of a check
+starts from the same state. A backward pass doesn't, since it won't in training either.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minigrad.core.creation import get_rng_state, seed, set_rng_state
+
+
+@contextmanager
+def frozen_randomness() -> Iterator[Callable[[], None]]:
+    """Gives a function that rewinds the generators to this moment. They are rewound on exit too."""
+    ours, numpys, pythons = get_rng_state(), np.random.get_state(), random.getstate()
+
+    def rewind() -> None:
+        set_rng_state(ours)
+        np.random.set_state(numpys)
+        random.setstate(pythons)
+
+    try:
+        yield rewind
+    finally:
+        rewind()
+
+
+def reseed(value: int) -> None:
+    value += 1 << 31  # far from the small seeds that a forward pass may have started from
+    seed(value)
+    np.random.seed(value)
+    random.seed(value)
+
+
+def has_drawn_since(value: int) -> bool:
+    """Whether any generator was used after `reseed(value)`."""
+    now = _states()
+    reseed(value)
+    return now != _states()
+
+
+def _states() -> tuple[Any, ...]:
+    return get_rng_state(), np.random.random(), random.getstate()  # a draw stands for its state
