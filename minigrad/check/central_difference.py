@@ -24,7 +24,7 @@ def along(f: Callable, x: np.ndarray, i: Any, v: Any = 1.0) -> Callable[[float],
 
     def moved(t: float) -> Any:
         y = x.copy()
-        y.flat[i] += t * v
+        y.reshape(-1)[i] += t * v
         return f(y)
 
     return moved
