@@ -12,9 +12,10 @@ import numpy as np
 
 import minigrad as mg
 from lm.core import LanguageModel
-from lm.errors import UserError
+from lm.errors import UserError, in_user_code
 from lm.models import NeuralModel
 from lm.models.base.logits import log_distribution
+from lm.models.mixture import Mixture
 from lm.tables import visible
 from lm.text import BOUNDARY, UNKNOWN, Source, Text, load_text
 
@@ -110,6 +111,31 @@ def audit(
         if not callable(model):
             raise UserError(f"audit takes a model or a function, not {model!r}; see lm.load")
         return _audit_function(model, text, length, rng)
+
+
+def audit_failure(model: LanguageModel) -> str | None:
+    """Why a user's class, alone or in a mixture, gets no perplexity. The zoo's have their tests."""
+    if isinstance(model, Mixture):
+        return next(filter(None, map(audit_failure, model.parts)), None)
+    if type(model).__module__.startswith("lm."):
+        return None
+    try:
+        findings = audit(model).findings
+    except Exception as error:  # whatever is wrong in the class, a trained model must be saved
+        cause = in_user_code(error) or repr(error)
+        return f"{type(model).__name__} gets no perplexity, as it cannot be audited: {cause}"
+    if not findings:
+        return None
+    return (
+        f"{type(model).__name__} gets no perplexity, as it fails the check that "
+        f"{CHECKS[findings[0].check]}. {findings[0].message} `lm audit` shows more"
+    )
+
+
+def require_audit(*models: LanguageModel) -> None:
+    """Refuse a model whose perplexity would mean nothing."""
+    for failure in filter(None, map(audit_failure, models)):
+        raise UserError(failure)
 
 
 def _audit_function(f: Callable, text: Any, length: int, rng: np.random.Generator) -> Audit:
@@ -243,6 +269,7 @@ def _ids_for(model: LanguageModel, text: Any, length: int, rng: np.random.Genera
         ids = _draw(model, length, rng)
     else:
         text = text if isinstance(text, Text) else load_text(text, model.vocabulary, model.unit)
+        text.check_vocabulary(model.vocabulary)
         ids = text.ids[:length]
     return np.array([*ids[:-1], BOUNDARY], np.int32)
 

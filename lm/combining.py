@@ -11,7 +11,7 @@ from lm.core import LanguageModel
 from lm.errors import UserError
 from lm.loading import load
 from lm.options import flag
-from lm.text import FilePath, Source, Text, load_text
+from lm.text import FilePath, Source, Text, load_texts
 
 Models = Iterable[LanguageModel | FilePath] | Mapping[str, LanguageModel | FilePath]
 
@@ -62,8 +62,7 @@ def read_for_all(
     """The text as each model reads it, in its own unit. All must find the same tokens in it."""
     lead = next(iter(models.values())).vocabulary
     units = {model.unit for model in models.values()}
-    source = source if isinstance(source, str | os.PathLike | None) else list(source)
-    texts = {unit: load_text(source, lead, unit, split, encoding) for unit in sorted(units)}
+    texts = load_texts(source, lead, sorted(units), split, encoding)
     first, *others = texts.values()
     if any(not np.array_equal(first.ids, other.ids) for other in others):
         raise UserError(
@@ -74,6 +73,8 @@ def read_for_all(
 
     def renumbered(model: LanguageModel) -> Text:
         own = np.array([*map(model.vocabulary.id_of, lead.tokens)], np.int32)
-        return dataclasses.replace(texts[model.unit], ids=own[first.ids])
+        return dataclasses.replace(
+            texts[model.unit], ids=own[first.ids], vocabulary=model.vocabulary
+        )
 
     return {name: renumbered(model) for name, model in models.items()}

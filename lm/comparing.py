@@ -1,10 +1,14 @@
 """`lm.compare`: a table of models against texts."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
+from statistics import fmean
 from typing import Any
 
+from lm.auditing import require_audit
 from lm.combining import Models, by_name, check_alike, read_for_all
 from lm.core import Evaluation, LanguageModel, perplexity_of
 from lm.errors import UserError
@@ -19,11 +23,12 @@ class Entry:
     name: str
     model: LanguageModel
     results: list[Evaluation]
+    ranked: list[Evaluation]  # those on the texts that none of the models has learnt from
 
     @property
     def loss(self) -> float:
-        """The mean over the texts, each counting the same."""
-        return sum(result.loss for result in self.results) / len(self.results)
+        """The mean over the ranked texts, each counting the same. nan if there are none."""
+        return fmean(result.loss for result in self.ranked) if self.ranked else math.nan
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Comparison:
     entries: list[Entry]
 
     def rank(self, entry: Entry) -> int | None:
-        if entry.model.causal != self.entries[0].model.causal:
+        if not entry.ranked or entry.model.causal != self.entries[0].model.causal:
             return None
         rivals = (other for other in self.entries if other.model.causal == entry.model.causal)
         return 1 + sum(other.loss < entry.loss for other in rivals)
@@ -53,12 +58,17 @@ class Comparison:
             notes.append(
                 "A pseudo-perplexity sees both sides, and is not ranked with perplexities."
             )
+        if len(first.ranked) < len(first.results):
+            notes.append("A text that any of the models was trained on doesn't count for the rank.")
         return Table(headers, rows, left=4, notes=notes)
 
     def _row(self, entry: Entry) -> list[str]:
         model, mark = entry.model, "" if entry.model.causal else "(pseudo) "
         about = [entry.name, model.name, model.unit, f"{model.parameter_count:,}"]
-        figures = [mark + number(perplexity_of(result.loss)) for result in entry.results]
+        figures = [
+            mark + "(training data) " * r.training_data + number(perplexity_of(r.loss))
+            for r in entry.results
+        ]
         return [str(self.rank(entry) or "-"), *about, *figures]
 
     def __repr__(self) -> str:
@@ -97,9 +107,15 @@ def compare(
     if not named or not sources:
         raise UserError("a comparison needs at least one model and one text")
     check_alike(named, "compare")
+    require_audit(*named.values())
     readings = [read_for_all(named, source, split, encoding) for source in sources]
+    results = {name: [m.evaluate(texts[name]) for texts in readings] for name, m in named.items()}
+    columns = zip(*results.values(), strict=True)
+    fresh = [not any(result.training_data for result in column) for column in columns]
     entries = [
-        Entry(name, model, [model.evaluate(texts[name]) for texts in readings])
+        Entry(name, model, results[name], list(compress(results[name], fresh)))
         for name, model in named.items()
     ]
-    return Comparison(sorted(entries, key=lambda entry: (not entry.model.causal, entry.loss)))
+    if any(fresh):
+        entries.sort(key=lambda entry: entry.loss)
+    return Comparison(sorted(entries, key=lambda entry: not entry.model.causal))

@@ -69,13 +69,20 @@ def _load_text(path: Path, keywords: dict[str, Any]) -> LanguageModel:
 def _rebuild(
     file: ModelFile, classes: list[Family], keywords: dict[str, Any], is_part: bool = False
 ) -> LanguageModel:
+    model: LanguageModel
     if file.parts:
         parts = [_rebuild(part, classes, keywords, is_part=True) for part in file.parts]
-        return Mixture.from_parts(file, parts)
-    family = _family_of(file, classes)
-    if is_part:  # a keyword may be meant for another part
-        keywords = {k: v for k, v in keywords.items() if k in family.Options.__dataclass_fields__}
-    return family.from_file(file, **keywords)
+        model = Mixture.from_parts(file, parts)
+    else:
+        family = _family_of(file, classes)
+        if is_part:  # a keyword may be meant for another part
+            keywords = {
+                k: v for k, v in keywords.items() if k in family.Options.__dataclass_fields__
+            }
+        model = family.from_file(file, **keywords)
+    if model.record.get("valid"):
+        model.recorded_weights = model.weights_checksum()
+    return model
 
 
 def _family_of(file: ModelFile, classes: list[Family]) -> Family:

@@ -1,13 +1,13 @@
 """`lm.mix`: interpolate models, with the weights that make held-out text likeliest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lm.auditing import require_audit
 from lm.combining import Models, by_name, check_alike, read_for_all
 from lm.core import LanguageModel
 from lm.core.evaluation import predicted, summarise
-from lm.core.fingerprint import fingerprint, share_seen
 from lm.errors import UserError
 from lm.models.mixture import Mixture
 from lm.text import Source, Text, corpus_name
@@ -42,6 +42,7 @@ def mix(
             raise UserError("mix needs --valid, a text that none of the models has learnt from")
         return mixture
 
+    require_audit(*parts)
     texts = read_for_all(named, valid, "valid" if corpus_name(valid) else None, encoding)
     text = next(iter(texts.values()))
     if not len(weights):
@@ -50,11 +51,13 @@ def mix(
     log_probs = mixture.log_probs_of_parts(text)[:, positions]
     if not len(weights):
         mixture = Mixture(parts, fit_weights(log_probs).tolist())
-    alone = [summarise(p, text, positions, row) for p, row in zip(parts, log_probs, strict=True)]
+    rows = zip(named.items(), log_probs, strict=True)
+    alone = {name: summarise(part, texts[name], positions, row) for (name, part), row in rows}
     mixture.record = {
         "valid": summarise(mixture, text, positions, mixture.combine(log_probs)).to_dict(),
-        "alone": {name: each.perplexity for name, each in zip(named, alone, strict=True)},
+        "alone": {name: each.perplexity for name, each in alone.items()},
     }
+    mixture.recorded_weights = mixture.weights_checksum()
     return mixture
 
 
@@ -80,16 +83,8 @@ def fit_weights(log_probs: np.ndarray) -> np.ndarray:
 def _refuse_training_text(models: Mapping[str, LanguageModel], texts: Mapping[str, Text]) -> None:
     """On its own training text, the model that memorises best would take all the weight."""
     for name, model in models.items():
-        marks = fingerprint(texts[name].ids)
-        if any(share_seen(known, marks) > 0.5 for known in _fingerprints(model)):
+        if model.has_learnt(texts[name]):
             raise UserError(
                 f"{name} was trained on {texts[name].name}, or on most of it. "
                 "--valid must be a text that none of the models has learnt from"
             )
-
-
-def _fingerprints(model: LanguageModel) -> Iterator[np.ndarray]:
-    if model.fingerprint is not None:
-        yield model.fingerprint
-    for part in model.parts if isinstance(model, Mixture) else ():
-        yield from _fingerprints(part)

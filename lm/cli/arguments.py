@@ -1,10 +1,12 @@
 """The arguments that several commands share, above all those that name a model."""
 
 from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
 
 import minigrad as mg
 from lm.cli.parser import Parser
-from lm.core import LanguageModel
+from lm.core import LanguageModel, reserve_output
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path, load
 from lm.models import MODELS, NGram
@@ -94,3 +96,11 @@ def add_encoding(parser: Parser) -> None:
 
 def add_top(parser: Parser) -> None:
     parser.add_argument("--top", metavar="N", default=10, help="how many to list (default: 10)")
+
+
+def output_path(
+    args: Namespace, output: str | None, default: str, inputs: Iterable[object] = ()
+) -> Path:
+    """Where to write. The name is this command's until it ends."""
+    reservation = reserve_output(output, default, inputs=inputs, force=args.force)
+    return args.until_done.enter_context(reservation)

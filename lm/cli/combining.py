@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from lm.cli.arguments import add_encoding, add_loading, add_reading, load_model
+from lm.cli.arguments import add_encoding, add_loading, add_reading, load_model, output_path
 from lm.cli.parser import Parser
-from lm.cli.printing import say, say_json
+from lm.cli.printing import say, say_json, text_of
 from lm.comparing import compare
-from lm.core import LanguageModel, choose_output
+from lm.core import LanguageModel
 from lm.errors import UserError
 from lm.loading import class_file
 from lm.mixing import mix
@@ -58,7 +58,7 @@ def mix_command(args: Namespace) -> None:
     if len(set(args.files)) < len(args.files):
         raise UserError("a model is named twice; name each once")
     inputs = [*args.files, args.valid, *map(class_file, args.classes or ())]
-    path = choose_output(args.output, "mixture.safetensors", inputs=inputs, force=args.force)
+    path = output_path(args, args.output, "mixture.safetensors", inputs=inputs)
     weights = MixtureOptions(**args.options).weights
     mixture = mix(_load_models(args), args.valid, weights=weights, encoding=args.encoding)
     mixture.save(path, force=args.force)
@@ -69,7 +69,7 @@ def mix_command(args: Namespace) -> None:
     headers, total = ["model", "weight"], [str(path), ""]
     rows = [[name, f"{w:.4f}"] for name, w in zip(args.files, mixture.weights, strict=True)]
     if record:
-        headers.append(f"perplexity on {record['valid']['text']}")
+        headers.append(f"perplexity on {text_of(record['valid'])}")
         total.append(number(record["valid"]["perplexity"]))
         rows = [[*row, number(record["alone"][row[0]])] for row in rows]
     say(Table(headers, rows, total=total))

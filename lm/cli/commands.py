@@ -98,7 +98,8 @@ def _run(words: list[str]) -> int:
             words = [*rest, "--help"]
     args = build_parser(words[0], words[1:]).parse()
     try:
-        return _function(words[0], "command")(args) or 0
+        with contextlib.ExitStack() as args.until_done:
+            return _function(words[0], "command")(args) or 0
     except Exception as error:
         if place := in_user_code(error):
             raise UserError(place) from error

@@ -4,9 +4,9 @@ from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from lm.cli.arguments import output_path
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json
-from lm.core import choose_output
 from lm.errors import UserError
 from lm.loading import load
 from lm.models.ngram import NGram, NGramOptions
@@ -54,7 +54,7 @@ def table_command(args: Namespace) -> None:
 
 def _output(args: Namespace, suffix: str) -> Path:
     default = Path(args.file).stem + suffix
-    return choose_output(args.output, default, inputs=[args.file], force=args.force)
+    return output_path(args, args.output, default, inputs=[args.file])
 
 
 def _report(args: Namespace, model: NGram, path: Path) -> None:

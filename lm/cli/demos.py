@@ -3,9 +3,9 @@
 import inspect
 from argparse import Namespace
 
+from lm.cli.arguments import output_path
 from lm.cli.parser import Parser, UsageError
 from lm.cli.printing import note, say, say_fields, say_json
-from lm.core import choose_output
 from lm.demos import DEMOS, demo, script, summary
 
 
@@ -43,7 +43,7 @@ def _list(args: Namespace) -> None:
 def _run(args: Namespace) -> None:
     result, path = demo(args.name), None
     if args.output is not None or (result.figure and not args.no_figure):
-        path = choose_output(args.output, f"{args.name}.png", force=args.force)
+        path = output_path(args, args.output, f"{args.name}.png")
         result.save(path, args.force)
     if args.json:
         say_json({"name": args.name, "values": result.values, "figure": path})

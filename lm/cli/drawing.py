@@ -5,10 +5,9 @@ from argparse import BooleanOptionalAction, Namespace
 from pathlib import Path
 
 import minigrad as mg
-from lm.cli.arguments import add_loading, add_model_options, load_model, use_device
+from lm.cli.arguments import add_loading, add_model_options, load_model, output_path, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
-from lm.core import choose_output
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path
 from lm.models import MODELS, NeuralModel
@@ -52,7 +51,7 @@ def graph_command(args: Namespace) -> None:
         raise UserError("the text holds no tokens, so there is nothing to draw")
     is_file = args.model not in MODELS and not is_class_path(args.model) and _is_path(args.model)
     model = _saved_model(args) if is_file else _new_model(args)
-    path = choose_output(args.output, f"{model.name}.svg", inputs=[args.model], force=args.force)
+    path = output_path(args, args.output, f"{model.name}.svg", inputs=[args.model])
     text = Text.from_string(args.text, model.vocabulary, model.unit)
     if len(text) > MOST_TOKENS:
         raise UserError(f"a graph is drawn for at most {MOST_TOKENS:,} tokens, not {len(text):,}")

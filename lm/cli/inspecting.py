@@ -6,10 +6,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from lm.cli.arguments import add_model_file, add_top, load_model
+from lm.cli.arguments import add_model_file, add_top, load_model, output_path
 from lm.cli.parser import Parser, describe, show_value
-from lm.cli.printing import note, say, say_fields, say_json
-from lm.core import LanguageModel, choose_output
+from lm.cli.printing import note, say, say_fields, say_json, text_of
+from lm.core import LanguageModel
 from lm.core.evaluation import conventions
 from lm.loading import Family, find_model
 from lm.models import MODELS
@@ -76,7 +76,7 @@ def info_command(args: Namespace) -> None:
     report = _about_model(model)
     if args.plot:
         output, default = None if args.plot is True else args.plot, Path(args.file).stem + ".png"
-        report["plot"] = choose_output(output, default, inputs=[args.file], force=args.force)
+        report["plot"] = output_path(args, output, default, inputs=[args.file])
         save_figure(training_curves(model), report["plot"])
         note(f"drew the training curves in {report['plot']}")
     if args.json:
@@ -142,7 +142,9 @@ def _summary(model: LanguageModel) -> dict[str, str]:
         )
     if valid := record.get("valid"):
         measure = "perplexity" if model.causal else "pseudo_perplexity"
-        fields["valid"] = f"{measure.replace('_', '-')} {number(valid[measure])} on {valid['text']}"
+        fields["valid"] = (
+            f"{measure.replace('_', '-')} {number(valid[measure])} on {text_of(valid)}"
+        )
     return {name: value for name, value in fields.items() if value}
 
 

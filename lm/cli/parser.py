@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def add_output(self, help: str) -> None:
-        """-o and --force, for `choose_output(args.output, ..., force=args.force)`."""
+        """-o and --force, for `output_path(args, args.output, ...)`."""
         self.add_argument("-o", "--output", metavar="FILE", help=help)
         self.add_force()
 

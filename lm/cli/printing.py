@@ -4,9 +4,9 @@ import json
 import logging
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from lm.tables import visible
-from minigrad import jsonable
 
 
 def say(text: object = "", end: str = "\n") -> None:
@@ -26,8 +26,15 @@ def say_fields(fields: Mapping[str, object], indent: str = "") -> None:
         say(visible(f"{indent}{name:<{width}}  {value}"))
 
 
+def text_of(result: Mapping[str, Any]) -> str:
+    """The name of the text behind an evaluation, marked if the model has learnt from it."""
+    return result["text"] + " (training data)" * result.get("training_data", False)
+
+
 def say_json(result: object) -> None:
     """Print one line of strict JSON, which has no infinity or NaN: they become "inf" and null."""
+    from minigrad import jsonable  # here, so that `lm --help` doesn't wait for NumPy
+
     print(json.dumps(jsonable(result), allow_nan=False))
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
+from lm.auditing import require_audit
 from lm.cli.arguments import add_model_file, add_reading, counted_model, load_model
 from lm.cli.parser import Parser
-from lm.cli.printing import note, say, say_fields, say_json
+from lm.cli.printing import note, say, say_fields, say_json, text_of
 from lm.core import Evaluation, LanguageModel, Score, perplexity_of
 from lm.errors import UserError
 from lm.tables import Table, number, show_token, visible
@@ -35,7 +36,9 @@ def eval_arguments(parser: Parser) -> None:
 
 
 def eval_command(args: Namespace) -> None:
-    result = load_model(args).evaluate(args.text, args.split, args.encoding)
+    model = load_model(args)
+    require_audit(model)
+    result = model.evaluate(args.text, args.split, args.encoding)
     if result.impossible:
         ngram = " ".join(map(show_token, result.impossible.ngram))
         note(f"probability zero, first on line {result.impossible.line:,}: {ngram}")
@@ -60,7 +63,7 @@ def say_evaluation(result: Evaluation) -> None:
         {
             measure: number(perplexity_of(result.loss)),
             "loss": _nats_and_bits(result.loss),
-            "text": result.text,
+            "text": text_of(result.to_dict()),
             "predictions": f"{result.tokens:,}",
             "unknown": f"{result.unknown:,} ({result.unknown_rate:.2%})",
             "without unknown": f"{measure} {number(perplexity_of(known))}, {_nats_and_bits(known)}",
@@ -83,6 +86,7 @@ def score_arguments(parser: Parser) -> None:
 
 def score_command(args: Namespace) -> None:
     model, piped = load_model(args), args.sentence == "-"
+    require_audit(model)
     reports = []
     for index, sentence in enumerate(_input_lines(args.encoding) if piped else [args.sentence]):
         score = model.score(sentence)

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from lm.cli.arguments import add_device, add_model_options, use_device
 from lm.cli.parser import Parser
-from lm.cli.printing import note, say_fields, say_json
+from lm.cli.printing import note, say_fields, say_json, text_of
 from lm.core import LanguageModel
 from lm.models import MODELS
 from lm.text import CORPORA, TextOptions
@@ -19,7 +19,7 @@ def add_model_and_text(parser: Parser) -> None:
         nargs="?",
         help=f"a file, or a corpus: {', '.join(CORPORA)} (default: the built-in text)",
     )
-    parser.add_argument("--valid", metavar="FILE", help="validate on this, not the end of TEXT")
+    parser.add_argument("--valid", metavar="FILE", help="validate on this, not on a part of TEXT")
 
 
 def train_arguments(parser: Parser) -> None:
@@ -64,7 +64,8 @@ def report(model: LanguageModel, as_json: bool) -> None:
     record = model.record
     if as_json:
         options = record["options"] | model.options.to_dict()
-        shown = {name: value for name, value in record.items() if name not in ("given", "checksum")}
+        internal = ("given", "split", "checksum")
+        shown = {name: value for name, value in record.items() if name not in internal}
         about = {"model": model.name, "parameters": model.parameter_count}
         say_json(about | shown | {"options": options})
         return
@@ -77,6 +78,6 @@ def report(model: LanguageModel, as_json: bool) -> None:
         measure = "perplexity" if model.causal else "pseudo_perplexity"
         fields["valid"] = (
             f"{measure.replace('_', '-')} {valid[measure]:.4g}, loss {valid['loss']:.4f} nats, "
-            f"{valid['unknown_rate']:.1%} unknown, on {valid['text']}"
+            f"{valid['unknown_rate']:.1%} unknown, on {text_of(valid)}"
         )
     say_fields(fields | {"saved": record["file"]})

@@ -3,7 +3,7 @@
 from lm.core.decoding import SampleOptions
 from lm.core.files import ModelFile
 from lm.core.model import LanguageModel
-from lm.core.outputs import choose_output
+from lm.core.outputs import choose_output, reserve_output
 from lm.core.results import Continuation, Evaluation, Prediction, Score, perplexity_of
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "Score",
     "choose_output",
     "perplexity_of",
+    "reserve_output",
 ]

@@ -19,6 +19,7 @@ class Scorer(Protocol):
     markers: bool
 
     def log_probs(self, text: Text) -> np.ndarray: ...
+    def has_learnt(self, text: Text) -> bool: ...
 
 
 def evaluate(model: Scorer, text: Text) -> Evaluation:
@@ -39,6 +40,7 @@ def summarise(
         text=text.name,
         conventions=conventions(model),
         impossible=_impossible(model, text, int(positions[zeros[0]])) if len(zeros) else None,
+        training_data=model.has_learnt(text),
     )
 
 

@@ -35,7 +35,7 @@ class ModelFile:
     history: list[dict[str, Any]]
     arrays: Arrays
     extras: dict[str, Any] = field(default_factory=dict)  # any more JSON that a family needs
-    fingerprint: np.ndarray | None = None  # of the training text
+    fingerprint: Arrays = field(default_factory=dict)  # of the training text
     resume: dict[str, Any] | None = None  # the trainer's state: its JSON part, and its arrays
     resume_arrays: Arrays = field(default_factory=dict)
     parts: list["ModelFile"] = field(default_factory=list)  # a mixture's components
@@ -49,7 +49,7 @@ class ModelFile:
             "format": FORMAT,
             "version": str(VERSION),
             "header": text,
-            "checksum": _checksum(text, arrays),
+            "checksum": checksum(text, arrays),
         }
         mg.save(arrays, path, metadata)
 
@@ -64,7 +64,7 @@ class ModelFile:
                 metadata = file.metadata() or {}
                 _check_format(path, metadata)
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if metadata["checksum"] != _checksum(metadata["header"], arrays):
+            if metadata["checksum"] != checksum(metadata["header"], arrays):
                 raise damaged(path, "its contents don't match their checksum")
             return cls._unflatten(json.loads(metadata["header"]), arrays)
         except UserError:
@@ -80,8 +80,7 @@ class ModelFile:
         if any("/" in name for name in self.arrays):
             raise ValueError(f"the names of a model's arrays may not hold '/': {list(self.arrays)}")
         arrays = self.arrays | _within("resume/", self.resume_arrays)
-        if self.fingerprint is not None:
-            arrays["text/fingerprint"] = self.fingerprint
+        arrays |= _within("text/", self.fingerprint)
         for index, part in enumerate(self.parts):
             part_header, part_arrays = part._flatten()
             header["parts"].append(part_header)
@@ -96,7 +95,7 @@ class ModelFile:
         return cls(
             **{name: header[name] for name in _HEADER},
             arrays={name: array for name, array in arrays.items() if "/" not in name},
-            fingerprint=arrays.get("text/fingerprint"),
+            fingerprint=_under("text/", arrays),
             resume_arrays=_under("resume/", arrays),
             parts=[
                 cls._unflatten(part, _under(f"part{index}/", arrays))
@@ -117,12 +116,12 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def _checksum(header: str, arrays: Arrays) -> str:
+def checksum(header: str, arrays: Arrays) -> str:
     """CRC-32 of the header and the arrays. Without it, a changed weight would load in silence."""
     crc = zlib.crc32(header.encode())
     for name, array in sorted(arrays.items()):
         crc = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+        crc = zlib.crc32(array.ravel().view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

@@ -1,42 +1,63 @@
-"""Recognising a model's training text later, without keeping it, so `mix` can refuse to fit on it.
+"""Recognising a model's training text later, without keeping it, as a figure on it means little.
 
-Every passage of 128 tokens is hashed, and the smallest hashes are kept: a fair sample of the
-passages, of which another text's own small hashes can be checked against (a bottom-k sketch).
+Every line and every passage of 128 tokens is hashed, and the smallest hashes of each kind are kept:
+a fair sample, against which another text's own small hashes are checked (a bottom-k sketch). Lines
+show a shuffled or thinned copy, and passages one whose lines are enormous.
 """
 
 import numpy as np
 
+from lm.text.hashing import hash_pieces, hash_windows, line_cuts
+
 PASSAGE = 128  # long enough that unrelated texts share almost none
-KEPT = 1024
-BLOCK = 1 << 18  # passages hashed at a time, which bounds the memory
+KEPT = {"fingerprint": 1024, "lines": 32_768}  # hashes of passages, and of lines
+
+Fingerprint = dict[str, np.ndarray]  # sorted uint64 hashes, by kind
 
 
-def fingerprint(ids: np.ndarray) -> np.ndarray:
-    """The smallest distinct hashes of a text's passages, in order: uint64 (at most KEPT,)."""
-    kept = np.zeros(0, np.uint64)
-    for start in range(0, max(len(ids) - PASSAGE + 1, 1), BLOCK):
-        hashes = _hash_passages(ids[start : start + BLOCK + PASSAGE - 1])
-        if len(kept) == KEPT:
+def fingerprint(ids: np.ndarray, earlier: Fingerprint | None = None) -> Fingerprint:
+    """That of a text, together with the texts that `earlier` is of."""
+    found = {"fingerprint": _passages(ids), "lines": hash_pieces(ids, line_cuts(ids))}
+    return {
+        kind: np.union1d(hashes, (earlier or {}).get(kind, hashes[:0]))[: KEPT[kind]]
+        for kind, hashes in found.items()
+    }
+
+
+def mostly_seen(training: Fingerprint, ids: np.ndarray) -> bool:
+    """Whether a text counts as training data."""
+    return share_seen(training, ids) > 0.5
+
+
+def share_seen(training: Fingerprint, ids: np.ndarray) -> float:
+    """About what share of a text was in the training text, by passages or by distinct lines."""
+    shares = [0.0]
+    if "fingerprint" in training:
+        sampled, seen = _look_up(training, "fingerprint", _passages(ids))
+        shares.append(seen.sum() / max(sampled.sum(), 1))
+    if "lines" in training:
+        cuts = line_cuts(ids)
+        hashes, first = np.unique(hash_pieces(ids, cuts), return_index=True)
+        lengths = np.diff(cuts)[first]
+        sampled, seen = _look_up(training, "lines", hashes)
+        # Any two texts share a few short lines, and a small sample might hold nothing else.
+        shares.append(
+            lengths[seen].sum() / max(lengths[sampled].sum(), min(lengths.sum(), PASSAGE), 1)
+        )
+    return float(max(shares))
+
+
+def _look_up(training: Fingerprint, kind: str, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which hashes are small enough to have been kept, and which of them were."""
+    known = training[kind]
+    return (hashes <= known[-1]) | (len(known) < KEPT[kind]), np.isin(hashes, known)
+
+
+def _passages(ids: np.ndarray) -> np.ndarray:
+    kept, most = np.zeros(0, np.uint64), KEPT["fingerprint"]
+    for hashes in hash_windows(ids, PASSAGE):
+        if len(kept) == most:
             hashes = hashes[hashes < kept[-1]]
         merged = np.sort(np.concatenate([kept, hashes]))
-        kept = np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])[:KEPT]
+        kept = np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])[:most]
     return kept
-
-
-def share_seen(training: np.ndarray, text: np.ndarray) -> float:
-    """From two fingerprints, about what share of the text's passages were in the training text."""
-    if len(training) == KEPT:
-        text = text[text <= training[-1]]  # above this, the training text's hashes weren't kept
-    return float(np.isin(text, training).mean()) if len(text) else 0.0
-
-
-def _hash_passages(ids: np.ndarray) -> np.ndarray:
-    """Each round joins two hashes of n tokens into one of 2n. A short text is padded to one."""
-    hashes = np.zeros(max(len(ids), PASSAGE), np.uint64)
-    hashes[: len(ids)] = ids + 1
-    width = 1
-    while width < PASSAGE:
-        hashes = (hashes[:-width] * 0x9E3779B97F4A7C15 + hashes[width:]) * 0xBF58476D1CE4E5B9
-        hashes ^= hashes >> 31
-        width *= 2
-    return hashes

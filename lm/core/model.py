@@ -12,8 +12,8 @@ import numpy as np
 from lm.core import decoding, evaluation
 from lm.core.decoding import SampleOptions
 from lm.core.embeddings import Neighbour, nearest
-from lm.core.files import Arrays, ModelFile, is_model_file
-from lm.core.fingerprint import fingerprint
+from lm.core.files import Arrays, ModelFile, checksum, is_model_file
+from lm.core.fingerprint import Fingerprint, fingerprint, mostly_seen
 from lm.core.outputs import choose_output
 from lm.core.results import Continuation, Evaluation, Prediction, Score
 from lm.errors import UserError
@@ -53,7 +53,8 @@ class LanguageModel:
         self.options = self.Options() if options is None else options
         self.record: dict[str, Any] = {}  # how it was trained and how that went, fit for JSON
         self.history: list[dict[str, Any]] = []  # step, train_loss, valid_loss... at each check
-        self.fingerprint: np.ndarray | None = None
+        self.fingerprint: Fingerprint = {}  # of the text that it has learnt from
+        self.recorded_weights: str | None = None  # the checksum of those that `record` describes
 
     def __repr__(self) -> str:
         return f"<{self.name} with {self.parameter_count:,} parameters, V={len(self.vocabulary):,}>"
@@ -166,6 +167,7 @@ class LanguageModel:
         """Perplexity on a file, a named corpus or a list of lines."""
         if not isinstance(text, Text):
             text = load_text(text, self.vocabulary, self.unit, split, encoding)
+        text.check_vocabulary(self.vocabulary)
         return evaluation.evaluate(self, text)
 
     def neighbours(self, word: str, top: int = 10) -> list[Neighbour]:
@@ -229,11 +231,21 @@ class LanguageModel:
             yield prefix
         yield from map(self.vocabulary.decoder(after=prefix), ids)
 
-    # Files
+    # What it has learnt
 
     def remember(self, text: Text) -> None:
-        """Note the text that the model learns from, so that `mix` can refuse to fit on it."""
-        self.fingerprint = fingerprint(text.ids)
+        """Note a text that the model learns from, so that a figure on it is marked."""
+        text.check_vocabulary(self.vocabulary)
+        self.fingerprint = fingerprint(text.ids, self.fingerprint)
+
+    def has_learnt(self, text: Text) -> bool:
+        """Whether most of the text is known to be training data."""
+        return mostly_seen(self.fingerprint, text.ids)
+
+    def weights_checksum(self) -> str:
+        return checksum("", self.arrays())
+
+    # Files
 
     def save(self, path: FilePath, force: bool = False) -> Path:
         """Write one safetensors file. It replaces a saved model, but other files need `force`."""
@@ -242,6 +254,9 @@ class LanguageModel:
         return path
 
     def to_file(self) -> ModelFile:
+        if self.recorded_weights and self.recorded_weights != self.weights_checksum():
+            kept = {name: value for name, value in self.record.items() if name != "alone"}
+            self.record = kept | {"valid": None, "status": "changed since"}
         ours = type(self).__module__.startswith("lm.")
         return ModelFile(
             model=self.name,

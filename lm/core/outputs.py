@@ -1,9 +1,11 @@
 """The rules for every file that lm writes, checked before the work that fills it starts."""
 
+import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lm.errors import UserError
@@ -22,7 +24,7 @@ def choose_output(
     An existing file is replaced only with `force`, and one of `inputs` never. Inputs that aren't
     files, such as None or the name of a corpus, are passed over.
     """
-    path = _free_name(Path(default)) if output is None else Path(output).expanduser()
+    path = next(_free_names(Path(default))) if output is None else Path(output).expanduser()
     if os.path.isdir(path) or str(output).endswith(("/", os.sep)):
         raise UserError(f"cannot write {path}: it is a folder; name a file")
     if os.path.lexists(path):
@@ -40,9 +42,47 @@ def choose_output(
     return path
 
 
-def _free_name(path: Path) -> Path:
+@contextlib.contextmanager
+def reserve_output(
+    output: FilePath | None,
+    default: FilePath,
+    *,
+    inputs: Iterable[object] = (),
+    force: bool = False,
+) -> Iterator[Path]:
+    """`choose_output`, for work that takes time: no other command gets the name meanwhile."""
+    inputs = list(inputs)
+    for name in _free_names(Path(default)) if output is None else [output]:
+        path = choose_output(name, name, inputs=inputs, force=force or output is None)
+        with _locked(path) as ours:
+            if ours and not (output is None and os.path.lexists(path)):  # it may have just come
+                yield choose_output(path, path, force=force)
+                return
+    raise UserError(f"another lm command is writing {output}; choose another name, or wait")
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[bool]:
+    """Whether we got the lock on a name. The system frees it even if the process is killed."""
+    import filelock
+
+    path = path.resolve()
+    file = path.with_name(f".lm-{zlib.crc32(os.fsencode(path.name.casefold())):08x}.lock")
+    lock = filelock.FileLock(file)
+    with contextlib.suppress(filelock.Timeout):
+        lock.acquire(blocking=False)
+    try:
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            with contextlib.suppress(OSError):  # Windows removes it on release instead
+                file.unlink()
+            lock.release()
+
+
+def _free_names(path: Path) -> Iterator[Path]:
     numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
+    return (each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
 
 
 def _same_file(path: Path, other: object) -> bool:

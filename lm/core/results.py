@@ -75,10 +75,12 @@ class Evaluation(_Loss):
     text: str
     conventions: dict[str, Any]
     impossible: Impossible | None = None
+    training_data: bool = False  # whether the model has learnt from most of the text
 
     def __repr__(self) -> str:
         figure = f"{self.measure} {perplexity_of(self.loss):.2f}, loss {self.loss:.4f}"
-        return f"<{figure} on {self.text}: {self.tokens:,} tokens, {self.unknown:,} unknown>"
+        text = self.text + " (training data)" * self.training_data
+        return f"<{figure} on {text}: {self.tokens:,} tokens, {self.unknown:,} unknown>"
 
     @property
     def unknown_rate(self) -> float:
@@ -93,6 +95,7 @@ class Evaluation(_Loss):
             "unknown_rate": self.unknown_rate,
             **{f"{name}_without_unknown": value for name, value in known.items()},
             "text": self.text,
+            "training_data": self.training_data,
             "conventions": self.conventions,
         }
         return report | ({"impossible": vars(self.impossible)} if self.impossible else {})

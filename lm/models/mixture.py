@@ -1,7 +1,7 @@
 """Linear interpolation of whole models."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,11 +49,18 @@ class Mixture(LanguageModel):
         """log p_k of each token of the text: (parts, len(text))."""
         # A model of lines needs the last line to end, which in a stream it may not.
         ids = text.ids if text.ids[-1] == BOUNDARY else np.append(text.ids, np.int32(BOUNDARY))
-        rows = [
-            part.log_probs(dataclasses.replace(text, ids=own[ids], unit=part.unit))[: len(text)]
-            for part, own in zip(self.parts, self._own_ids, strict=True)
-        ]
-        return np.array(rows)
+        texts = self._for_parts(dataclasses.replace(text, ids=ids))
+        return np.array([part.log_probs(own)[: len(text)] for part, own in texts])
+
+    def _for_parts(self, text: Text) -> Iterator[tuple[LanguageModel, Text]]:
+        for part, own in zip(self.parts, self._own_ids, strict=True):
+            yield part, Text(own[text.ids], part.unit, text.name, text.line_ends, part.vocabulary)
+
+    def has_learnt(self, text: Text) -> bool:
+        return any(part.has_learnt(own) for part, own in self._for_parts(text))
+
+    def weights_checksum(self) -> str:
+        return " ".join(part.weights_checksum() for part in self.parts)
 
     def log_probs(self, text: Text) -> np.ndarray:
         return self.combine(self.log_probs_of_parts(text))

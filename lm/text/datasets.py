@@ -2,10 +2,11 @@
 
 import logging
 import os
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, tee
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from lm.options import BaseOptions, option
 from lm.text.corpora import BUILT_IN, CORPORA, Corpus
 from lm.text.encoded import LONG_LINE, UNITS, Scan, Text, join_lines, scan
 from lm.text.reading import FilePath, read_blocks, string_blocks
-from lm.text.tokens import KINDS, MARKERS, UNKNOWN_TOKEN, Tokeniser
+from lm.text.tokens import BYTE_TOKENS, END_TOKEN, KINDS, MARKERS, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
 # A file, the name of a corpus, a list of lines, or None for the built-in text.
 Source = FilePath | Iterable[str] | None
 
 TOY_TEXT = 500  # tokens: a text shorter than this is an exercise, and keeps all its words
+WIDEST_WORD = 15  # columns, of which a Chinese character takes two: few words are wider
 
 log = logging.getLogger("lm")
 
@@ -56,6 +58,8 @@ class Dataset:
     train: Text
     valid: Text | None = None
     test: Text | None = None
+    min_count: int = 1  # how often a type had to occur, to be in the vocabulary
+    objection: str | None = None  # why the default, words, doesn't suit the text
 
 
 def load_dataset(
@@ -63,11 +67,13 @@ def load_dataset(
     options: TextOptions | None = None,
     valid: Source = None,
     counted: bool = False,
+    strict: bool = True,
 ) -> Dataset:
     """Read a training text and build its vocabulary.
 
     `valid` replaces a corpus's own validation split. `counted` says that the text is for a
-    counted model, which reads words line by line unless told otherwise, as KenLM does.
+    counted model, which reads words line by line unless told otherwise, as KenLM does. Unless
+    `strict`, a text that words don't suit is returned with its `objection`, and not refused.
     """
     options = options or TextOptions()
     if name := corpus_name(source):
@@ -83,7 +89,15 @@ def load_dataset(
     for part in for_vocabulary:
         counts.update(part.counts())
     min_count = min_count or _default_min_count(counts, tokeniser.kind)
-    vocabulary = Vocabulary(_commonest(counts, min_count, options.max_vocab), tokeniser)
+    kept = _commonest(counts, min_count)
+    if tokeniser.kind == "byte" and options.min_count in (None, 1):
+        kept = list(dict.fromkeys(kept + [byte for byte in BYTE_TOKENS if byte not in MARKERS]))
+    vocabulary = Vocabulary(kept[: options.max_vocab and options.max_vocab - 2], tokeniser)
+    objection = None
+    if tokeniser.kind == "word" and not (name or options.min_count or options.max_vocab):
+        objection = _objection_to_words(counts, min_count, options, scans["train"].text.name)
+    if objection and (strict or len(vocabulary) == 2):
+        raise UserError(objection)
     if len(vocabulary) == 2:
         raise UserError(
             f"no token occurs {min_count} times in {scans['train'].text.name}, so all of them "
@@ -93,7 +107,7 @@ def load_dataset(
     if valid is not None:
         split = "valid" if corpus_name(valid) else None
         texts["valid"] = load_text(valid, vocabulary, texts["train"].unit, split, options.encoding)
-    return Dataset(vocabulary, **texts)
+    return Dataset(vocabulary, **texts, min_count=min_count, objection=objection)
 
 
 def load_text(
@@ -104,18 +118,27 @@ def load_text(
     encoding: str = "utf-8",
 ) -> Text:
     """Read a text to score. A corpus gives `split`: by default test, or valid if it has no test."""
+    return load_texts(source, vocabulary, [unit], split, encoding)[unit]
+
+
+def load_texts(
+    source: Source, vocabulary: Vocabulary, units: Sequence[str], split: str | None, encoding: str
+) -> dict[str, Text]:
+    """One text in several units. The source is read once, as it may be a pipe."""
+    tokeniser = vocabulary.tokeniser
     if name := corpus_name(source):
         splits = CORPORA[name].read()
         split = split or list(splits)[-1]
         if split not in splits:
             raise UserError(f"{name} has no {split} split, only {' and '.join(splits)}")
-        part = _scan_split(name, split, splits[split], vocabulary.tokeniser, unit)
+        parts = [_scan_split(name, split, splits[split], tokeniser, unit) for unit in units]
     else:
         name, blocks = _open(source, encoding)
         if split:
             raise UserError(f"--split is for a named corpus, and {name} is not one")
-        part = _refuse_empty(scan(blocks, vocabulary.tokeniser, unit, name))
-    return part.renumber(vocabulary)
+        copies = zip(tee(blocks, len(units)) if len(units) > 1 else [blocks], units, strict=True)
+        parts = [_refuse_empty(scan(copy, tokeniser, unit, name)) for copy, unit in copies]
+    return {part.text.unit: part.renumber(vocabulary) for part in parts}
 
 
 def corpus_name(source: Source) -> str | None:
@@ -195,8 +218,33 @@ def _default_min_count(counts: Mapping[str, int], kind: str) -> int:
     return 1 if counts[UNKNOWN_TOKEN] >= seen_once else 2
 
 
-def _commonest(counts: Mapping[str, int], min_count: int, max_vocab: int | None) -> list[str]:
+def _objection_to_words(
+    counts: Mapping[str, int], min_count: int, options: TextOptions, name: str
+) -> str | None:
+    """A model that mostly predicts <unk> has a fine perplexity, and is of no use."""
+    words = {word: count for word, count in counts.items() if word != END_TOKEN}
+    once = [word for word, count in words.items() if count == 1 and word not in MARKERS]
+    unspaced = sum(len(word) for word in once if _width(word) > WIDEST_WORD)
+    if not options.tokens and 2 * unspaced > sum(len(word) * n for word, n in words.items()):
+        return (
+            f"most of {name} has no spaces between its words, so each phrase would be one word. "
+            "Give --tokens char (or --tokens word, if these are words)"
+        )
+    if min_count > 1 and (share := len(once) / sum(words.values())) > 0.5:
+        return (
+            f"{share:.0%} of the words in {name} occur only once, and would be unknown. "
+            "Give --tokens char, or --min-count 1 to keep every word"
+        )
+    return None
+
+
+def _width(word: str) -> int:
+    if word.isascii():
+        return len(word)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in word)
+
+
+def _commonest(counts: Mapping[str, int], min_count: int) -> list[str]:
     """The types to keep, commonest first. Ties go by spelling, not by the order of the text."""
     kept = [token for token, count in counts.items() if count >= min_count and token not in MARKERS]
-    kept.sort(key=lambda token: (-counts[token], token))
-    return kept[: max_vocab - 2] if max_vocab else kept
+    return sorted(kept, key=lambda token: (-counts[token], token))

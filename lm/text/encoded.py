@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -31,6 +31,7 @@ class Text:
     name: str = "the text"
     # For each line of the source, how many tokens come before its end. Messages use this.
     line_ends: np.ndarray | None = field(default=None, repr=False)
+    vocabulary: Vocabulary | None = None  # whose ids these are, if that is known
 
     @classmethod
     def from_string(
@@ -42,6 +43,14 @@ class Text:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def check_vocabulary(self, vocabulary: Vocabulary) -> None:
+        """Refuse a model's vocabulary in which these ids stand for other tokens."""
+        if self.vocabulary not in (None, vocabulary):
+            raise UserError(
+                f"{self.name} is encoded with another vocabulary than the model's. Read it with "
+                "lm.text.load_text(source, model.vocabulary, model.unit)"
+            )
 
     def line_of(self, position: int) -> int:
         """The line of the source, counted from 1, that holds `ids[position]`."""
@@ -61,8 +70,8 @@ class Text:
             head = np.append(head, np.int32(BOUNDARY))
         later_ends = None if self.line_ends is None else self.line_ends - cut
         return (
-            Text(head, self.unit, self.name, self.line_ends),
-            Text(self.ids[cut:], self.unit, f"the end of {self.name}", later_ends),
+            replace(self, ids=head),
+            replace(self, ids=self.ids[cut:], name=f"the end of {self.name}", line_ends=later_ends),
         )
 
     def _line_start_near(self, position: int) -> int:
@@ -93,7 +102,7 @@ class Scan:
         new_ids = np.array([vocabulary.id_of(token) for token in self.types], dtype=np.int32)
         for chunk in self._chunks():
             chunk[:] = new_ids[chunk]
-        return self.text
+        return replace(self.text, vocabulary=vocabulary)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         return (self.text.ids[i : i + CHUNK] for i in range(0, len(self.text), CHUNK))

@@ -40,6 +40,7 @@ class Batches:
     """Iterate over it for ever. `place` says how far that has gone, and may be set beforehand."""
 
     def __init__(self, model: NeuralModel, text: Text, batch: int, length: int, seed: int) -> None:
+        text.check_vocabulary(model.vocabulary)
         self.model, self.text, self.seed = model, text, seed
         self.length = min(length, len(text))
         self.rows = min(batch, len(text) // self.length)  # a tiny text shrinks the batch

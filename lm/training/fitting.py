@@ -2,23 +2,29 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lm.core import LanguageModel, ModelFile, choose_output
+from lm.auditing import audit_failure
+from lm.core import LanguageModel, ModelFile
+from lm.core.fingerprint import fingerprint, mostly_seen
 from lm.errors import UserError
 from lm.loading import Family, class_file, find_model
 from lm.memory import check_memory
 from lm.models import NeuralModel, NGram, WindowModel
 from lm.models.base.neural import own_randomness
 from lm.options import split_options
-from lm.text import Dataset, FilePath, Source, Text, TextOptions, load_dataset
-from lm.training import defaults, resuming
+from lm.text import Dataset, FilePath, Source, TextOptions, load_dataset
 from lm.training.holding_out import hold_out
 from lm.training.options import CountOptions, TrainOptions
+from lm.training.planning import make_plan
 from lm.training.run import Run
+from lm.training.target import Target
 from lm.training.trainer import Trainer
+
+CHARACTER_ORDER = 6  # of a Kneser-Ney or interpolated n-gram of characters or bytes
 
 log = logging.getLogger("lm")
 
@@ -55,86 +61,89 @@ def train(
         raise UserError(f"ngram has no option {'--resume' if resume else '--device'}")
     groups = (TextOptions, family.Options, CountOptions if counted else TrainOptions)
     reading, options, training = split_options(given, *groups, owner=family.name)
-    inputs = [text, valid, class_file(model)]
-    target = Target(output, Path(f"{family.name}.safetensors"), inputs, force, resume)
-    if trainer.leads:
-        target.choose()  # refuse a bad output before the text is read
-    dataset = text if isinstance(text, Dataset) else load_dataset(text, reading, valid, counted)
-    if counted:
-        if training.holdout:
-            dataset = Dataset(dataset.vocabulary, *hold_out(dataset, training.holdout))
-        return _count(family, dataset, reading, options, target)
-
-    assert issubclass(family, NeuralModel)
-    seen, held_out = hold_out(dataset, training.holdout)
-    settings = defaults.choose(family, dataset.vocabulary, seen, given, options, training)
-    _, options, training = split_options(settings, *groups, owner=family.name)
-    with own_randomness(training.seed):
-        network = _on_device(family.for_text(dataset.vocabulary, seen, options), device)
-        _start_record(network, seen, reading.to_dict() | training.to_dict())
-        network.record |= {"given": sorted(given), "checksum": resuming.checksum(seen, held_out)}
-        run = Run(trainer(network, training), seen, held_out, training, progress=progress)
-        return _start_or_resume(run, target)
+    with Target(Path(f"{family.name}.safetensors"), [text, valid, class_file(model)]) as target:
+        if trainer.leads:  # the only process to look at the disk, which the others may not share
+            target.reserve(output, force, resume)  # refuse a bad output before the text is read
+        if not isinstance(text, Dataset):
+            text = load_dataset(text, reading, valid, counted, strict=not resume)
+        if issubclass(family, NGram):
+            if not given.keys() & {"order", "weights"}:
+                options = _with_suitable_order(options, text)
+            return _count(family, hold_out(text, training.holdout or 0), reading, options, target)
+        assert issubclass(family, NeuralModel)
+        return _descend(family, text, given, target, resume, device, progress, trainer)
 
 
-@dataclass(frozen=True)
-class Target:
-    """Where the user wants the model saved."""
-
-    output: FilePath | bool | None
-    default: Path
-    inputs: list[Any]
-    force: bool
-    resume: bool
-
-    def choose(self) -> Path | None:
-        if self.output in (None, False):
-            if self.resume:
-                raise UserError("resume needs `output`, the file that the run was saved in")
-            return None
-        named = None if isinstance(self.output, bool) else self.output
-        if str(named).lower().endswith((".arpa", ".arpa.gz")):
-            raise UserError(
-                f"{named} would be no ARPA file: save the model as .safetensors, and convert an "
-                "ngram with `lm export`"
-            )
-        # With --resume a file is replaced only once it is known to hold the same run.
-        force = self.force or self.resume
-        if named and not force and resuming.is_unfinished(Path(named).expanduser()):
-            raise UserError(
-                f"{named} already exists, and holds an unfinished run; go on with --resume, "
-                "choose another name, or replace it with --force"
-            )
-        return choose_output(named, self.default, inputs=self.inputs, force=force)
-
-    def open(self, model: NeuralModel) -> tuple[Path | None, ModelFile | None]:
-        """Where to save, and the run there that is to be resumed."""
-        path = self.choose()
-        if self.resume and self.output is True:
-            path = resuming.latest_checkpoint(self.default, model) or path
-        saved = self.resume and path and path.exists()
-        return path, resuming.read_checkpoint(path, model) if path and saved else None
+def _with_suitable_order(options: Any, dataset: Dataset) -> Any:
+    """Two characters are a poor history. But a longer one is worse still without backing off."""
+    if dataset.vocabulary.kind == "word" or options.smoothing in ("none", "add-k"):
+        return options
+    return options.replace(order=CHARACTER_ORDER)
 
 
 def _count(
     family: Any, dataset: Dataset, reading: TextOptions, options: Any, target: Target
 ) -> LanguageModel:
-    started = time.perf_counter()
-    model: LanguageModel = family.fit(dataset, options)
-    seconds = time.perf_counter() - started
-    _start_record(model, dataset.train, reading.to_dict())
-    valid = None if dataset.valid is None else model.evaluate(dataset.valid).to_dict()
-    spent = {"steps": 0, "tokens": len(dataset.train), "seconds": seconds}
-    model.record |= spent | {"status": "finished", "valid": valid}
-    if path := target.choose():
-        model.record["file"] = str(path)
-        model.to_file().write(path)
+    started, marks, text = time.perf_counter(), fingerprint(dataset.train.ids), dataset.valid
+    # Interpolation weights that are fitted on training data all go to the highest order.
+    seen = options.smoothing == "interpolation" and text and mostly_seen(marks, text.ids)
+    model: LanguageModel = family.fit(replace(dataset, valid=None) if seen else dataset, options)
+    model.fingerprint, seconds = marks, time.perf_counter() - started
+    if text is not None and (failure := audit_failure(model)):
+        log.warning("%s", failure)
+        text = None
+    model.record = {
+        "text": dataset.train.name,
+        "options": reading.to_dict(),
+        "steps": 0,
+        "tokens": len(dataset.train),
+        "seconds": seconds,
+        "status": "finished",
+        "valid": None if text is None else model.evaluate(text).to_dict(),
+    }
+    if target.path:
+        target.write(model.to_file())
     return model
 
 
-def _start_record(model: LanguageModel, text: Text, options: dict[str, Any]) -> None:
-    model.remember(text)
-    model.record = {"text": text.name, "options": options}
+def _descend(
+    family: type[NeuralModel],
+    dataset: Dataset,
+    given: dict[str, Any],
+    target: Target,
+    resume: bool,
+    device: str | None,
+    progress: bool,
+    trainer: type[Trainer],
+) -> NeuralModel:
+    """Train a neural model, from the start or from where its run was saved."""
+    plan_for = partial(make_plan, family, dataset, given)
+    looking = resume and trainer.leads
+    saved = trainer.agree(target.find_run(lambda f: plan_for(f).difference(f)) if looking else None)
+    if not saved:
+        if dataset.objection:
+            raise UserError(dataset.objection)
+        target.keep_old_file()
+    plan = plan_for(saved)
+    with own_randomness(plan.training.seed):
+        model = family.for_text(plan.data.vocabulary, plan.data.train, plan.options)
+        model = _on_device(model, device)
+        model.record = plan.record
+        model.remember(plan.data.train)
+        if saved and saved.resume is None:
+            return _finished_already(model, saved, target)
+        run = Run(trainer(model, plan.training), plan, target, progress)
+        needed = model.step_memory(run.batches.rows, run.batches.length)
+        check_memory(needed, "a step of this size", "Give a smaller --batch or --length")
+        if saved:
+            run.resume(saved)
+            log.info("resuming %s from step %s", target.checkpoint, f"{run.budget.steps:,}")
+        elif resume:
+            log.warning(
+                "there is no saved run to resume, so %s starts from the beginning", target.path
+            )
+        _announce(run)
+        return run.complete()
 
 
 def _on_device(model: NeuralModel, device: str | None) -> NeuralModel:
@@ -144,28 +153,22 @@ def _on_device(model: NeuralModel, device: str | None) -> NeuralModel:
         raise UserError(str(error)) from None
 
 
-def _start_or_resume(run: Run, target: Target) -> NeuralModel:
-    model, batches = run.model, run.batches
-    needed = model.step_memory(batches.rows, batches.length)
-    check_memory(needed, "a step of this size", "Give a smaller --batch or --length")
-    # Only the leading process looks at the disk, which the others may not share.
-    run.path, file = run.trainer.agree(target.open(model) if run.trainer.leads else (None, None))
-    if run.path:
-        model.record["file"] = str(run.path)
-    if file:
-        if file.resume is None:
-            log.warning("the run in %s is finished already", run.path)
-            model.load_weights(file.arrays)
-            model.record, model.history = file.record | {"file": str(run.path)}, file.history
-            return model.eval()
-        run.resume(file)
-        log.info("resuming %s from step %s", run.path, f"{run.budget.steps:,}")
-    elif target.resume:
-        log.warning("there is no saved run to resume, so %s starts from the beginning", run.path)
-    if run.progress.wanted:
-        log.info(
-            f"training {model.name} ({model.parameter_count:,} parameters) on %s: "
-            f"{len(run.text):,} {model.vocabulary.kind} tokens, V = {model.V:,}, by {model.unit}",
-            run.text.name,
-        )
-    return run.complete()
+def _finished_already(model: NeuralModel, file: ModelFile, target: Target) -> NeuralModel:
+    log.warning("the run in %s is finished already", target.checkpoint)
+    model.load_weights(file.arrays)
+    model.record, model.history = file.record | {"file": str(target.checkpoint)}, file.history
+    model.recorded_weights = model.weights_checksum()
+    return model
+
+
+def _announce(run: Run) -> None:
+    if not run.progress.wanted:
+        return
+    model = run.model
+    log.info(
+        f"training {model.name} ({model.parameter_count:,} parameters) on %s: "
+        f"{len(run.text):,} {model.vocabulary.kind} tokens, V = {model.V:,}, by {model.unit}",
+        run.text.name,
+    )
+    if run.valid is None and run.options.holdout is None:
+        log.info("that is too little to hold any out, so there is no validation")

@@ -1,57 +1,33 @@
-"""Which part of a text to validate on, when the user names none."""
+"""How much of a text to validate on, when the user names no other."""
 
-import logging
+import dataclasses
 
 import numpy as np
 
 from lm.errors import UserError
-from lm.text import Dataset, Text
+from lm.text import Dataset, Text, split_dataset
+from lm.text.hashing import hash_pieces, line_cuts
 
-PARTS = 10  # of the held-out size, that are compared with one another
-FEWEST_TOKENS = 1000  # in a part, for its frequencies to mean anything
-
-log = logging.getLogger("lm")
+FEWEST_TOKENS = 100  # that are held out by default: a loss on fewer would pick weights by luck
 
 
-def hold_out(dataset: Dataset, share: float | None) -> tuple[Text, Text | None]:
-    """The text to train on, and the text to validate on. `share` is --holdout."""
+def hold_out(dataset: Dataset, share: float | None) -> Dataset:
+    """The dataset with a text to validate on, if it can spare one. `share` is --holdout."""
     text = dataset.train
     if dataset.valid is not None and share:
         raise UserError(f"--holdout has no use: {dataset.valid.name} is there to validate on")
     if dataset.valid is not None or share == 0:
-        return text, dataset.valid
+        return dataset
     if share:
-        return text.split_end(share)
+        return split_dataset(dataset, share)
     # A tenth of a small text, and less of a larger one.
     size = min(len(text) / 10, max(len(text) / 20, 10_000), 100_000)
-    odd = _odd_end(text, int(size), len(dataset.vocabulary))
-    if not odd:
-        return text.split_end(size / len(text))
-    # Judged on a licence or an index, the best weights would be those that had learnt nothing.
-    body, end = text.split_end(odd / len(text))
-    log.warning(
-        "from line %s on, %s is unlike the rest (a licence? an index?), so validation uses the "
-        "passage before that. --holdout or --valid overrides this",
-        f"{text.line_of(len(body)):,}",
-        text.name,
-    )
-    train, valid = body.split_end(size / len(body))
-    name = f"the passage before {end.name}"
-    return train, Text(valid.ids, valid.unit, name, valid.line_ends)
+    if size >= FEWEST_TOKENS:
+        return split_dataset(dataset, size / len(text))
+    return dataclasses.replace(dataset, valid=text) if _is_a_drill(text) else dataset
 
 
-def _odd_end(text: Text, size: int, V: int) -> int:
-    """How many tokens at the end have frequencies far from those of the text before them."""
-    if size < FEWEST_TOKENS:
-        return 0
-    parts = text.ids[-PARTS * size :].reshape(PARTS, size)
-    frequencies = np.array([np.bincount(part, minlength=V) for part in parts]) / size
-    distances = np.abs(frequencies - frequencies.mean(axis=0)).sum(axis=1) / 2
-    usual = np.median(distances)
-    odd = int((distances > max(1.5 * usual, usual + 0.06))[::-1].argmin())  # parts in a row
-    if not odd:
-        return 0
-    # The change may lie in the part before those: find where tokens start to favour the odd side.
-    after, before = frequencies[-odd:].mean(axis=0), frequencies[: -odd - 1].mean(axis=0)
-    evidence = np.log((after + 1 / size) / (before + 1 / size))[parts[-odd - 1]]
-    return odd * size + int(evidence[::-1].cumsum().argmax()) + 1
+def _is_a_drill(text: Text) -> bool:
+    """Whether every line is repeated, as in an exercise that a model is meant to learn by heart."""
+    _, copies = np.unique(hash_pieces(text.ids, line_cuts(text.ids)), return_counts=True)
+    return bool(copies.min() > 1)

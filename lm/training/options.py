@@ -33,7 +33,7 @@ class TrainOptions(BaseOptions):
     clip: float | None = option(None, "the largest norm of the gradient; 0 for no limit", minimum=0)
     holdout: float | None = option(
         None,
-        "with no --valid, the share of the text, at its end, to validate on (default: up to 0.1)",
+        "with no --valid, the share of the text to validate on (default: up to 0.1)",
         minimum=0,
         below=1,
     )

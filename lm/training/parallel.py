@@ -89,7 +89,8 @@ class ParallelTrainer(Trainer):
             if used:  # else it stays None, and the optimizer passes it over as in one process
                 p.grad = mg.Tensor(slot) if p.device == "cpu" else mg.tensor(slot, device=p.device)
 
-    def agree(self, value: T) -> T:
+    @staticmethod
+    def agree(value: T) -> T:
         return WORLD.bcast(value)
 
     def clock(self, seconds: float, stopping: bool) -> tuple[float, bool]:

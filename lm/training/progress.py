@@ -1,8 +1,13 @@
 """The progress bar. Where there is no terminal to draw it on, each validation is logged."""
 
+import contextlib
 import logging
 import sys
+import threading
+from collections.abc import Iterator
 from typing import Any, Self
+
+TICK = 5  # seconds between signs of life in a long validation
 
 log = logging.getLogger("lm")
 
@@ -49,3 +54,24 @@ class Progress:
         if self.wanted and not self.bar:
             share, seconds = min(spent, 1), entry["seconds"]
             log.info(f"{share:4.0%}  {seconds:5.0f} s  step {step:,}  loss {loss:.3f}{self.valid}")
+
+    @contextlib.contextmanager
+    def waiting(self, what: str, expected: float | None = None) -> Iterator[None]:
+        """Count the seconds of one long call, out of those that it is expected to take."""
+        done = threading.Event()
+
+        def tick() -> None:
+            seconds, of = 0.0, f" of about {expected:.0f}" if expected else ""
+            while self.wanted and not done.wait(TICK):
+                seconds += TICK
+                if self.bar:
+                    self.bar.update(self.task, figures=f"{what}: {seconds:g} s{of}", refresh=True)
+                else:
+                    log.info(f"{what}: {seconds:g} s{of}")
+
+        thread = threading.Thread(target=tick, daemon=True)
+        try:
+            thread.start()
+            yield
+        finally:
+            done.set()

@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,15 +15,19 @@ from lm.models import NeuralModel
 from lm.text import Text
 from lm.training.batches import Batches
 from lm.training.budget import Budget
-from lm.training.options import TrainOptions
+from lm.training.planning import Plan
 from lm.training.progress import Progress
 from lm.training.signals import StopRequests
+from lm.training.target import Target
 from lm.training.trainer import Trainer
+from lm.training.validation import final_validation
+
+T = TypeVar("T")
 
 LOOK_EVERY = 20  # steps between readings of the loss, each of which waits for a GPU
 BAD_LOOKS = 5  # readings in a row far above chance, after which a run has diverged
 VALIDATIONS = 25  # about how many a long run has
-VALID_TOKENS = 30_000  # the most that a validation in mid-run reads
+OVERTIME = 0.1  # the share of --minutes that the last validations may add, or else 3 seconds
 DRAW_EVERY = 0.25  # seconds
 SAVE_EVERY = 60  # seconds, at most, unless saving is slow
 
@@ -48,18 +52,11 @@ class Run:
     # What a checkpoint keeps of these attributes, besides the budget and the place in the text.
     SAVED = ("best_loss", "stale", "bad_looks", "losses", "loss", "validate_at")
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        text: Text,
-        valid: Text | None,
-        options: TrainOptions,
-        path: Path | None = None,
-        progress: bool = True,
-    ) -> None:
-        self.trainer, self.model, self.options, self.path = trainer, trainer.model, options, path
-        self.text, self.valid = text, valid
-        self.sample = None if valid is None else Text(valid.ids[:VALID_TOKENS], valid.unit)
+    def __init__(self, trainer: Trainer, plan: Plan, target: Target, progress: bool = True) -> None:
+        text, options = plan.data.train, plan.training
+        self.trainer, self.model, self.options = trainer, trainer.model, options
+        self.text, self.valid, self.sample = text, plan.data.valid, plan.sample
+        self.target, self.stop = target, StopRequests()
         self.batches = Batches.of(
             self.model, text, options.batch or 1, options.length or 1, options.seed
         )
@@ -76,29 +73,31 @@ class Run:
     def complete(self) -> NeuralModel:
         """Train until the budget is spent. The model is left with its best weights, and saved."""
         # A run that diverges overflows on its way, and is reported once, by `_diverged`.
-        with StopRequests() as stop, np.errstate(all="ignore"):
+        with self.stop, np.errstate(all="ignore"):
             try:
                 with self.progress:
-                    if not self._loop(stop):
-                        raise self._interrupted()
-                    self._check_last_step()
+                    self._loop()
+                    valid = self._last_validation()
             finally:
                 self.model.eval()
-            self._finish("finished")
+            self._finish("finished", valid)
         return self.model
 
-    def _loop(self, stop: StopRequests) -> bool:
-        """Take steps, and say whether the run came to its end. A step may be only 0.1 ms."""
+    def _loop(self) -> None:
+        """Take steps until the run comes to its end. A step may be only 0.1 ms."""
         trainer, budget, peak = self.trainer, self.budget, self.options.lr or 0.0
         started, draw_at = time.perf_counter() - budget.seconds, 0.0
         batches, spent = iter(self.batches), budget.spent()
+        if spent < 1 and budget.tokens >= self.validate_at:  # it was stopped in a validation
+            self._validate()
         while spent < 1 and self.stale != self.options.patience:
             batch = next(batches)
             budget.steps += 1
             budget.tokens += batch.size
             trainer.optimizer.lr = peak * budget.rate(spent, budget.spent())
             loss = trainer.step(batch)
-            budget.seconds, stopping = trainer.clock(time.perf_counter() - started, stop.requested)
+            elapsed = time.perf_counter() - started
+            budget.seconds, stopping = trainer.clock(elapsed, self.stop.requested)
             spent = budget.spent()
             if budget.steps % LOOK_EVERY == 1:
                 self._look(loss.item())
@@ -108,13 +107,12 @@ class Run:
                     break
                 self._validate()
             if stopping:
-                return False
+                raise self._interrupted()
             if budget.seconds >= draw_at:
                 draw_at = budget.seconds + DRAW_EVERY
                 self.progress.show(spent, budget.steps, self.loss)
                 if budget.seconds >= self.save_at:
                     self._save_on_the_way()
-        return True
 
     # Watching the loss
 
@@ -135,18 +133,41 @@ class Run:
         """The loss of the latest weights on a little of the training text."""
         return self.trainer.agree(self.model.estimate(Text(self.text.ids[:500], self.text.unit)))
 
-    def _check_last_step(self) -> None:
-        """A short run may end before the readings show that it has diverged."""
-        loss = self._spot_check()
-        if self._far_above_chance(loss):
+    def _last_validation(self) -> dict[str, Any] | None:
+        """Settle on the best weights, and give their exact figure."""
+        deadline = time.perf_counter() + max(OVERTIME * self.budget.most_seconds, 3)
+        if self._far_above_chance(loss := self._spot_check()):  # a short run's readings may miss it
             raise self._diverged(loss)
-        if self.stale != self.options.patience:
+        entry, ranked = self._history_entry(), self.best_loss is not None
+        if ranked and entry["valid_loss"] is None:
             self._validate()
         self._keep_if_unranked()
+        self.model.load_weights(self.best)
+        result, text = None, self.valid if self.trainer.leads else None
+        if self.valid is not None:
+            result = self._interruptible(
+                lambda: text and final_validation(self.model, text, deadline, self.progress)
+            )
+        if not ranked:
+            entry["valid_loss"] = self.trainer.agree(result.loss if result else None)
+            if not math.isfinite(entry["valid_loss"] or 0):
+                raise self._diverged(entry["valid_loss"])
+            self.progress.validated(self.budget.spent(), entry)
+        return result.to_dict() if result else None
+
+    def _interruptible(self, work: Callable[[], T]) -> T | None:
+        """A validation may take minutes, so a signal doesn't wait for it."""
+        result = self.stop.unless_requested(work)
+        if self.trainer.clock(0, self.stop.requested)[1]:
+            raise self._interrupted()
+        return result
 
     def _validate(self) -> None:
         """Add to the history, and keep the weights if they are the best yet."""
-        loss = None if self.sample is None else self.trainer.agree(self.model.estimate(self.sample))
+        loss, sample = None, self.sample
+        if sample is not None:
+            with self.progress.waiting("validating"):
+                loss = self.trainer.agree(self._interruptible(lambda: self.model.estimate(sample)))
         if loss is not None and not math.isfinite(loss):
             raise self._diverged(loss)
         if loss is None:
@@ -188,17 +209,17 @@ class Run:
 
     # The three ends of a run
 
-    def _finish(self, ending: str) -> None:
+    def _finish(self, ending: str, valid: dict[str, Any] | None = None) -> None:
         self.model.load_weights(self.best)
         self._note(ending)
-        if self.valid is not None and ending == "finished" and self.trainer.leads:
-            self.model.record["valid"] = self.model.evaluate(self.valid).to_dict()
-        if self.path and self.trainer.leads:
-            self._write(self.model.to_file())
+        self.model.record["valid"] = valid
+        self.target.write(self.model.to_file())
+        self.model.recorded_weights = self.model.weights_checksum()
 
     def _diverged(self, loss: float) -> Diverged:
         self._finish("diverged")
-        kept = f" Its best weights are in {self.path}." if self.path else ""
+        path = self.target.checkpoint
+        kept = f" Its best weights are in {path}." if path else ""
         error = Diverged(
             f"training diverged by step {self.budget.steps:,}: the loss is {loss:.4g}, where a "
             f"guess has {math.log(self.model.V):.2f}. Try a lower --lr than {self.options.lr:g}."
@@ -210,7 +231,8 @@ class Run:
     def _interrupted(self) -> Interrupted:
         self._save()
         self.model.load_weights(self.best)
-        saved = f", and saved in {self.path}; add --resume to go on" if self.path else ""
+        path = self.target.checkpoint
+        saved = f", and saved in {path}; add --resume to go on" if path else ""
         error = Interrupted(f"training stopped at step {self.budget.steps:,}{saved}")
         error.model = self.model
         return error
@@ -238,7 +260,7 @@ class Run:
         """Write a model file like any other, which also holds all that it takes to go on."""
         self._note("unfinished")
         self._keep_if_unranked()
-        if self.path is None:
+        if not self.trainer.agree(self.target.path):
             return
         trainer, arrays = self.trainer.snapshot()
         if not self.trainer.leads:
@@ -248,15 +270,7 @@ class Run:
         file.resume = {name: getattr(self, name) for name in self.SAVED}
         file.resume |= {"trainer": trainer, "place": self.batches.place}
         file.resume_arrays = arrays
-        self._write(file)
-
-    def _write(self, file: ModelFile) -> None:
-        assert self.path
-        try:
-            file.write(self.path)
-        except OSError as error:
-            kept = "; it still holds the last save" if self.path.exists() else ""
-            raise UserError(f"cannot write {self.path}: {error.strerror or error}{kept}") from error
+        self.target.write(file)
 
     def resume(self, file: ModelFile) -> None:
         """Go on from where a checkpoint was saved."""

@@ -60,7 +60,8 @@ class Trainer:
         """`training` is an argument so that steps with and without dropout are recorded apart."""
         return self._both_passes(Batch(inputs, targets), state)
 
-    def agree(self, value: T) -> T:
+    @staticmethod
+    def agree(value: T) -> T:
         """The leading process's value of something that may differ between processes."""
         return value
 

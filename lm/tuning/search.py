@@ -11,17 +11,20 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from lm.auditing import require_audit
 from lm.core import perplexity_of
+from lm.core.fingerprint import fingerprint, mostly_seen
 from lm.errors import UserError
 from lm.loading import Family, find_model
 from lm.models import MODELS, NGram
 from lm.options import BaseOptions, flag, option, split_options
 from lm.text import Dataset, FilePath, Source, TextOptions, load_dataset
-from lm.training import Diverged, TrainOptions, defaults, resuming, train
+from lm.training import Diverged, TrainOptions, defaults, train, version_1
 from lm.training.holding_out import hold_out
 from lm.training.options import CountOptions
+from lm.training.planning import checksum
 from lm.tuning.spaces import Settings, propose
-from lm.tuning.studies import is_url, open_study, quiet_optuna
+from lm.tuning.studies import is_url, open_study, quiet_optuna, subject_of
 
 TRIAL_SECONDS = 20  # about how long a trial takes on two cores, if no budget is given
 TRIAL_EPOCHS = 20  # at most, likewise
@@ -81,25 +84,28 @@ def tune(
     search, reading, shape, training = split_options(given, *groups, owner=family.name)
     checked = reading.to_dict() | shape.to_dict() | training.to_dict()
     fixed = {name: checked.get(name, given[name]) for name in given if name not in search.to_dict()}
+    if "minutes" in fixed:
+        log.warning("--minutes is for each trial, and the clock makes scores vary from run to run")
     with quiet_optuna() as optuna:
-        dataset = load_dataset(text, reading, valid, counted)
-        if counted and dataset.valid is None:
-            fixed.setdefault("holdout", 0.1)
-        dataset = Dataset(dataset.vocabulary, *hold_out(dataset, fixed.get("holdout")))
-        if dataset.valid is None:
-            raise UserError("tuning needs a text to validate on: give --valid, or --holdout 0.1")
-        if not counted:
-            fixed |= _budget(dataset, fixed)
-        subject = _subject(family, dataset, fixed)
-        if storage is True:
-            digest = zlib.crc32(json.dumps(subject, sort_keys=True).encode())
-            storage = f"tune-{family.name}-{digest:08x}.journal"
-        study = open_study(optuna, storage or None, search.study, subject)
+        dataset = load_dataset(text, reading, valid, counted, strict=False)
+        if begun := _begun_by_version_1(optuna, storage, search.study, family, dataset, fixed):
+            dataset, fixed = begun
+            data, held_out_already = dataset, {"holdout": None}
+        else:
+            data, fixed = _split(dataset, fixed, counted)
+            held_out_already = {}
+        subject = _subject(family, data, fixed)
+        storage = _storage(storage, family, subject)
+        study = open_study(optuna, storage, search.study, subject)
 
         def score(options: Settings) -> float:
-            settings: Settings = fixed | options | {"holdout": None}  # it is held out already
+            settings: Settings = fixed | options | held_out_already
             trained = train(family, dataset, device=device, progress=False, **settings)
-            return trained.record["valid"]["loss"]
+            result = trained.record["valid"]
+            if result and data.valid and result["text"] == data.valid.name:
+                return result["loss"]
+            require_audit(trained)
+            return trained.evaluate(data.valid).loss  # whole, even if --minutes left no time
 
         def choose(trial: Any) -> Settings:
             # A seed for each trial: workers don't repeat one another, nor a search itself.
@@ -138,10 +144,46 @@ def tune(
     )
 
 
+def _split(dataset: Dataset, fixed: Settings, counted: bool) -> tuple[Dataset, Settings]:
+    """The texts that every trial will have, and the fixed options with what they need for that."""
+    if dataset.objection:
+        raise UserError(dataset.objection)
+    data = hold_out(dataset, fixed.get("holdout"))
+    if dataset.valid is None and "holdout" not in fixed and (counted or data.valid is None):
+        data, fixed = hold_out(dataset, 0.1), fixed | {"holdout": 0.1}
+    if data.valid is None:
+        raise UserError("tuning needs a text to validate on: give --valid, or --holdout 0.1")
+    if mostly_seen(fingerprint(data.train.ids), data.valid.ids):
+        raise UserError(
+            f"most of {data.valid.name} is training data, on which the options that memorise best "
+            "would win. Give --valid a text that is not trained on"
+        )
+    return data, fixed if counted else fixed | _budget(data, fixed)
+
+
+def _begun_by_version_1(
+    optuna: Any, storage: Any, study: str, family: Family, dataset: Dataset, fixed: Settings
+) -> tuple[Dataset, Settings] | None:
+    """The texts and fixed options that lm 0.1 would have had, if the stored study has them."""
+    counted = issubclass(family, NGram)
+    if counted and dataset.valid is None:
+        fixed = {"holdout": 0.1} | fixed
+    data = version_1.hold_out(dataset, fixed.get("holdout"), int(dataset.train.ids.max()) + 1)
+    fixed = fixed if counted else fixed | _budget(data, fixed)
+    subject = _subject(family, data, fixed)
+    stored = subject_of(optuna, _storage(storage, family, subject), study)
+    return (data, fixed) if stored == subject else None
+
+
+def _storage(storage: FilePath | bool | None, family: Family, subject: Settings) -> FilePath | None:
+    if storage is True:
+        digest = zlib.crc32(json.dumps(subject, sort_keys=True).encode())
+        return f"tune-{family.name}-{digest:08x}.journal"
+    return storage or None
+
+
 def _budget(dataset: Dataset, fixed: Settings) -> Settings:
     """The same number of passes for every trial. A budget in minutes could not be repeated."""
-    if "minutes" in fixed:
-        log.warning("--minutes is for each trial, and the clock makes scores vary from run to run")
     if fixed.keys() & {"steps", "epochs", "minutes"}:
         return {}
     tokens = TRIAL_SECONDS * defaults.SPEED / (128 * len(dataset.vocabulary) + 10 * 128**2)
@@ -151,7 +193,7 @@ def _budget(dataset: Dataset, fixed: Settings) -> Settings:
 def _subject(family: Family, dataset: Dataset, fixed: Settings) -> Settings:
     """What the trials of one study share, as JSON. Paths may differ between machines."""
     tokens = zlib.crc32(dataset.vocabulary.to_json().encode())
-    text = f"{resuming.checksum(dataset.train, dataset.valid)} {len(dataset.train)} {tokens:08x}"
+    text = f"{checksum(dataset.train, dataset.valid)} {len(dataset.train)} {tokens:08x}"
     saved = json.dumps(fixed, default=lambda value: getattr(value, "__qualname__", "in Python"))
     name = family.name if family in MODELS.values() else family.__name__
     return {"model": name, "text": text, "fixed": json.loads(saved)}

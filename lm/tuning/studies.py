@@ -33,26 +33,40 @@ def is_url(storage: object) -> bool:
     return isinstance(storage, str) and "://" in storage
 
 
+def subject_of(optuna: Any, storage: FilePath | None, name: str) -> dict[str, Any] | None:
+    """What the trials of a stored study share, if there is one."""
+    if storage is None or not (is_url(storage) or Path(storage).expanduser().is_file()):
+        return None
+    return _open(optuna, storage, name).user_attrs.get("subject")
+
+
 def open_study(optuna: Any, storage: FilePath | None, name: str, subject: dict[str, Any]) -> Any:
     """The study of that name, new or begun. `subject` is what all its trials must share."""
-    where = "the database" if is_url(storage) else str(storage)  # a URL may hold a password
-    try:
-        opened = storage if storage is None or is_url(storage) else _journal(optuna, Path(storage))
-        study = optuna.create_study(storage=opened, study_name=name, load_if_exists=True)
-    except UserError:
-        raise
-    except Exception as error:  # each database driver has errors of its own
-        cause = str(error.__cause__ or error).partition("\n")[0]
-        raise UserError(f"cannot open {where} as a study: {cause}") from error
+    study = _open(optuna, storage, name)
     begun = any(trial.state.name != "FAIL" for trial in study.get_trials(deepcopy=False))
     if not begun:
         study.set_user_attr("subject", subject)
     elif differs := _difference(study.user_attrs.get("subject"), subject):
         raise UserError(
-            f"the study {name!r} in {where} {differs}, so its scores would not compare. "
+            f"the study {name!r} in {_where(storage)} {differs}, so its scores would not compare. "
             "Give another --storage, or another --study"
         )
     return study
+
+
+def _where(storage: FilePath | None) -> str:
+    return "the database" if is_url(storage) else str(storage)  # a URL may hold a password
+
+
+def _open(optuna: Any, storage: FilePath | None, name: str) -> Any:
+    try:
+        opened = storage if storage is None or is_url(storage) else _journal(optuna, Path(storage))
+        return optuna.create_study(storage=opened, study_name=name, load_if_exists=True)
+    except UserError:
+        raise
+    except Exception as error:  # each database driver has errors of its own
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UserError(f"cannot open {_where(storage)} as a study: {cause}") from error
 
 
 def _journal(optuna: Any, path: Path) -> Any:

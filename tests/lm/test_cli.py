@@ -25,7 +25,7 @@ ODD = "[red] \x1b[2J =1+1 $x^$ 猫"
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("cli")
     with contextlib.chdir(path):
-        Path("$x^$ 猫.txt").write_text("\n".join([ODD] * 3 + zipf_lines(150, types=9)), "utf-8")
+        Path("$x^$ 猫.txt").write_text("\n".join([ODD] * 3 + zipf_lines(200, types=9)), "utf-8")
         Path("test.txt").write_text("\n".join([*zipf_lines(20, seed=1, types=9), "w1 zebra"]))
         Path("counts.csv").write_text(",a,b\na,5,8\nb,1,0\n")
         lm.train("ngram", "$x^$ 猫.txt").save("kn")

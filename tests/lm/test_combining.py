@@ -75,7 +75,7 @@ def test_a_mixture_of_a_users_classes_needs_them_named(tmp_path):
     assert lm.load(path, model=Markov).prob("a") == pytest.approx(random_markov(0).prob("a"))
 
 
-@pytest.mark.parametrize("seen", [TRAIN, TRAIN[50:120], TRAIN + VALID])
+@pytest.mark.parametrize("seen", [TRAIN, TRAIN[50:120], TRAIN + VALID, TRAIN[::10], sorted(TRAIN)])
 def test_weights_are_not_fitted_on_training_text(seen, ngram, gru):
     with pytest.raises(lm.UserError, match="ngram was trained on"):
         lm.mix([ngram, gru], seen)
@@ -84,10 +84,10 @@ def test_weights_are_not_fitted_on_training_text(seen, ngram, gru):
 def test_a_fingerprint_estimates_the_share_of_a_long_text():
     old, new = np.random.default_rng(0).integers(0, 50, (2, 600_000), dtype=np.int32)
     known = fingerprint(old)
-    assert share_seen(known, fingerprint(old[400_000:430_000])) == 1
-    assert share_seen(known, fingerprint(new)) == 0
+    assert share_seen(known, old[400_000:430_000]) == 1
+    assert share_seen(known, new) < 0.01
     part = np.concatenate([old[:100_000], new[:300_000]])
-    assert share_seen(known, fingerprint(part)) == pytest.approx(0.25, abs=0.06)
+    assert share_seen(known, part) == pytest.approx(0.25, abs=0.06)
 
 
 def test_what_mix_refuses(ngram, gru, birnn):
@@ -117,8 +117,8 @@ def test_models_that_predict_different_things_are_refused(combine, other, messag
 
 
 def test_compare_ranks_by_loss_and_keeps_cloze_models_apart(ngram, gru, birnn):
-    report = lm.compare([birnn, gru, ngram], on=[VALID, TRAIN]).to_dict()["models"]
-    losses = {m.name: m.evaluate(VALID).loss + m.evaluate(TRAIN).loss for m in (gru, ngram)}
+    report = lm.compare([birnn, gru, ngram], on=[VALID, VALID[:20]]).to_dict()["models"]
+    losses = {m.name: m.evaluate(VALID).loss + m.evaluate(VALID[:20]).loss for m in (gru, ngram)}
     assert [row["name"] for row in report] == [*sorted(losses, key=losses.get), "birnn"]
     assert [row["rank"] for row in report] == [1, 2, None]
     assert math.log(report[2]["results"][0]["pseudo_perplexity"]) == pytest.approx(

@@ -78,6 +78,7 @@ def test_budgets():
 
 def test_the_best_weights_are_kept_and_patience_stops_early():
     options = {"dim": 16, "hidden": 64, "batch": 32, "lr": 0.02, "dropout": 0, "steps": 300}
+    options |= {"holdout": 0.1}
     model = lm.train("feedforward", LINES, **options)
     losses = [entry["valid_loss"] for entry in model.history if entry["valid_loss"]]
     assert model.record["valid"]["loss"] == pytest.approx(min(losses))
@@ -85,12 +86,9 @@ def test_the_best_weights_are_kept_and_patience_stops_early():
     assert lm.train("feedforward", LINES, patience=2, **options).record["steps"] < 200
 
 
-@pytest.mark.parametrize("licence", [0, 1500])
-def test_the_end_is_held_out_but_a_licence_there_is_not_validated_on(licence):
-    lines = ["a b c"] * 3000 + ["you may not"] * (licence // 4)
-    valid = lm.train("bengio", lines, steps=100, lr=0.05).record["valid"]
-    assert valid["text"] == "the passage before " * bool(licence) + "the end of the text"
-    assert valid["perplexity"] < 1.1
+def test_a_licence_at_the_end_does_not_pick_the_weights():
+    lines = [" ".join(RNG.choice(list("ab"), 20)) for _ in range(600)] + ["you may not"] * 375
+    assert lm.train("bengio", lines, steps=100, lr=0.05).record["valid"]["perplexity"] < 2.6
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "adadelta"])

@@ -153,6 +153,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """The mean loss of a sentence, as a Tensor to differentiate or to draw."""
         if isinstance(text, str):
             text = Text.from_string(text, self.vocabulary, self.unit)
+        text.check_vocabulary(self.vocabulary)
         if not len(text):
             raise UserError("the text holds no tokens, so it has no loss")
         return self.batch_loss(self.whole(text))[0].named("loss")

@@ -88,8 +88,9 @@ def _log10(natural: np.ndarray) -> list[float]:
 
 
 def _escape(token: str) -> str:
-    """A character model has tokens that are white space, which the format cannot hold."""
-    return f"<U+{ord(token):04X}>" if len(token) == 1 and token.isspace() else token
+    """A character model has tokens that are white space or NUL, which the format cannot hold."""
+    unwritable = len(token) == 1 and (token.isspace() or token == "\0")
+    return f"<U+{ord(token):04X}>" if unwritable else token
 
 
 def _unescape(token: str) -> str:

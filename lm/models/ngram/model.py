@@ -23,7 +23,7 @@ from lm.models.ngram.smoothing import METHODS, ModifiedKneserNey, Smoothing
 from lm.models.ngram.tables import read_table
 from lm.models.ngram.trie import ABSENT, Trie
 from lm.options import split_options
-from lm.text import BOUNDARY, Dataset, FilePath, Text, Vocabulary, read_lines
+from lm.text import BOUNDARY, Dataset, FilePath, Text, Vocabulary, read_lines, split_dataset
 
 HELD_OUT = 0.1  # of the training text, to fit interpolation weights where there is no other
 
@@ -59,8 +59,9 @@ class NGram(LanguageModel):
         counts = count_text(train, size, options.order)
         if options.smoothing == "interpolation" and options.weights is None:
             if dataset.valid is None:
-                head, end = train.split_end(HELD_OUT)
-                weights = fit_weights(count_text(head, size, options.order), end)
+                part = split_dataset(dataset, HELD_OUT)
+                assert part.valid is not None
+                weights = fit_weights(count_text(part.train, size, options.order), part.valid)
             else:
                 weights = fit_weights(counts, dataset.valid)
             log.info("fitted weights, from the uniform up: %s", ", ".join(map(str, weights)))

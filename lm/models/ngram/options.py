@@ -13,7 +13,7 @@ _OWNERS = {"k": ("add-k", 1), "discount": ("kneser-ney", 0.75), "weights": ("int
 
 @dataclass(frozen=True)
 class NGramOptions(BaseOptions):
-    order: int = option(3, "n, so n - 1 tokens of history", minimum=1)
+    order: int = option(3, "n, so n - 1 tokens of history; 6 for characters", minimum=1)
     smoothing: str = option(SMOOTHINGS[0], "how unseen n-grams get their share", choices=SMOOTHINGS)
     k: float | None = option(None, "what add-k adds to each count (default: 1)", above=0)
     discount: float | None = option(
