@@ -1,5 +1,6 @@
 """Stacked and bidirectional recurrent layers, for sequences of any lengths."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,8 +62,10 @@ class Recurrent(Module):
 
     x is (batch, time, n_in). The outputs are the top layer's h at every step: (batch, time,
     hidden), twice as wide when bidirectional, and zero past each sequence's length. The state
-    lists a State for each layer and direction; pass it back to read on. Dropout falls between
-    the layers.
+    lists a State for each layer and direction; pass it back to read on.
+
+    `hidden` may list a size for each layer, in place of `layers`. Dropout falls between the
+    layers; with `locked_dropout`, a sequence loses the same units at every step.
     """
 
     cell: ClassVar[Any]
@@ -71,18 +74,25 @@ class Recurrent(Module):
     def __init__(
         self,
         n_in: int,
-        hidden: int,
+        hidden: int | Sequence[int],
         layers: int = 1,
         bias: bool = True,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        locked_dropout: bool = False,
     ) -> None:
-        if layers < 1:
-            raise ValueError(f"{type(self).__name__} needs at least 1 layer, not {layers}")
+        sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden] * layers
+        if not sizes or layers not in (1, len(sizes)):
+            raise ValueError(
+                f"{type(self).__name__} needs at least 1 layer and a size for each, "
+                f"not layers={layers} and hidden={hidden}"
+            )
         self.dropout, self.directions = dropout, 2 if bidirectional else 1
+        self.shared_axis = 1 if locked_dropout else None
+        widths = [n_in] + [size * self.directions for size in sizes[:-1]]
         self.layers = [
-            Layer(self.cell, self.gates, width, hidden, bias)
-            for width in [n_in] + [hidden * self.directions] * (layers - 1)
+            Layer(self.cell, self.gates, width, size, bias)
+            for width, size in zip(widths, sizes, strict=True)
             for _ in range(self.directions)
         ]
 
@@ -110,7 +120,7 @@ class Recurrent(Module):
 
         while len(last) < len(self.layers):
             if last:
-                x = dropout(x, self.dropout, self.training)
+                x = dropout(x, self.dropout, self.training, self.shared_axis)
             if self.directions == 1:
                 x = read(x)
             else:

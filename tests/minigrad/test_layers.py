@@ -222,3 +222,16 @@ def test_the_seed_decides_the_initial_weights():
 
     assert (weights(1) == weights(1)).all() and (weights(1) != weights(2)).any()
     assert weights(1).dtype == np.float32 and 0.099 < abs(weights(1)).max() <= 0.1
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_stack_of_different_sizes_is_its_layers_in_turn(locked):
+    stack = mg.nn.GRU(3, [5, 2], dropout=0.5, locked_dropout=locked)
+    first, second, x = mg.nn.GRU(3, 5), mg.nn.GRU(5, 2), mg.randn(4, 6, 3)
+    first.layers, second.layers = stack.layers[:1], stack.layers[1:]
+    mg.seed(1)
+    expected, _ = second(mg.dropout(first(x)[0], 0.5, shared_axis=1 if locked else None))
+    mg.seed(1)
+    np.testing.assert_array_equal(stack(x)[0].numpy(), expected.numpy())
+    with pytest.raises(ValueError, match="a size for each"):
+        mg.nn.GRU(3, [5, 2], layers=3)
