@@ -13,6 +13,7 @@ from minigrad.core.creation import (
     randn,
     seed,
     set_rng_state,
+    shapes_only,
     tensor,
     zeros,
 )

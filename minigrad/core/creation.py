@@ -6,12 +6,46 @@ Random numbers are drawn on the host, so a seed gives the same weights on every 
 from __future__ import annotations
 
 import functools
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.core.tensors import Tensor, as_tuple
+
+_shapes_only = ContextVar("shapes_only", default=False)
+
+
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """Inside `with shapes_only():`, new tensors take no room, and their values mean nothing."""
+    token = _shapes_only.set(True)
+    try:
+        yield
+    finally:
+        _shapes_only.reset(token)
+
+
+class _Hollow(np.ndarray):
+    """An array whose elements all lie at one address. Elementwise arithmetic gives another."""
+
+    def __new__(cls, shape: tuple, dtype: Any) -> _Hollow:
+        if math.prod(shape) > sys.maxsize // 8:
+            raise MemoryError(f"no array can have the shape {shape}")
+        return super().__new__(cls, shape, dtype, np.ones(1, dtype), strides=(0,) * len(shape))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method != "__call__" or ufunc.signature:
+            return NotImplemented
+        return _Hollow(np.broadcast_shapes(*map(np.shape, args)), self.dtype)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        pass
 
 
 def tensor(
@@ -33,7 +67,11 @@ def tensor(
         raise TypeError(f"a tensor holds real numbers or booleans, not {dtype}")
     if requires_grad and dtype not in (np.float32, np.float64):
         raise TypeError(f"only float32 and float64 tensors can have gradients, not {dtype}")
-    made = Tensor(backend.copy_to(data, device or backend.get_device(), dtype.type), requires_grad)
+    if _shapes_only.get():
+        array = _Hollow(data.shape, dtype)
+    else:
+        array = backend.copy_to(data, device or backend.get_device(), dtype.type)
+    made = Tensor(array, requires_grad)
     made.name = name
     return made
 
@@ -50,6 +88,8 @@ def ones(*shape: Any, dtype: Any = np.float32, **options: Any) -> Tensor:
 def _filled(
     value: int, shape: tuple, dtype: Any, device: str | None = None, **options: Any
 ) -> Tensor:
+    if _shapes_only.get():
+        return tensor(_Hollow(shape, dtype), **options)
     device = device or backend.get_device()
     array = backend.routines_on(device).xp.full(shape, value, dtype)
     return tensor(array, device=device, **options) if options else Tensor(array)
@@ -57,12 +97,14 @@ def _filled(
 
 def rand(*shape: Any, dtype: Any = np.float32, **options: Any) -> Tensor:
     """Uniform on [0, 1)."""
-    return tensor(generator().random(as_tuple(shape), dtype), **options)
+    draw = _Hollow if _shapes_only.get() else generator().random
+    return tensor(draw(as_tuple(shape), dtype), **options)
 
 
 def randn(*shape: Any, dtype: Any = np.float32, **options: Any) -> Tensor:
     """Standard normal."""
-    return tensor(generator().standard_normal(as_tuple(shape), dtype), **options)
+    draw = _Hollow if _shapes_only.get() else generator().standard_normal
+    return tensor(draw(as_tuple(shape), dtype), **options)
 
 
 @functools.cache

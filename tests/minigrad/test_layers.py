@@ -235,3 +235,13 @@ def test_a_stack_of_different_sizes_is_its_layers_in_turn(locked):
     np.testing.assert_array_equal(stack(x)[0].numpy(), expected.numpy())
     with pytest.raises(ValueError, match="a size for each"):
         mg.nn.GRU(3, [5, 2], layers=3)
+
+
+def test_layers_too_large_for_any_machine_are_built_as_shapes_only():
+    before = mg.get_rng_state()
+    with mg.shapes_only():
+        layers = mg.nn.Sequential(mg.nn.Linear(10**7, 10**7), mg.nn.LayerNorm(10**13))
+        table = mg.nn.Parameter(0.1 * mg.randn(10**7, 10**6))
+    assert [p.size for p in layers.parameters()] == [10**14, 10**7, 10**13, 10**13]
+    assert table.shape == (10**7, 10**6) and mg.get_rng_state() == before
+    assert mg.zeros(2).tolist() == [0, 0]
