@@ -43,7 +43,7 @@ def recur(w, p, x):
         return weights.reshape(gates, -1, w.hidden).swapaxes(0, 1).reshape(-1, gates * w.hidden)
 
     for i in range(w.layers):
-        W, U, b = (joined(p[f"stack.{i}.layers.0.{name}"]) for name in "WUb")
+        W, U, b = (joined(p[f"rnn.layers.{i}.{name}"]) for name in "WUb")
 
         def step(state, Wx, U=U):
             state = cell(state, jnp.split(Wx, gates, 1), jnp.split(state[0] @ U, gates, 1))
@@ -57,14 +57,14 @@ def recur(w, p, x):
 def convolve(w, p, x):
     for i in range(w.layers):
         layout = ("NWC", "WIO", "NWC")
-        x = lax.conv_general_dilated(x, p[f"layers.{i}.C"], (1,), [(2, 0)], None, None, layout)
-        x = relu(x + p[f"layers.{i}.u"])
+        x = lax.conv_general_dilated(x, p[f"layers.{i}.0.W"], (1,), [(2, 0)], None, None, layout)
+        x = relu(x + p[f"layers.{i}.0.b"])
     return lax.cummax(x, axis=1)
 
 
 def transform(w, p, x):
     def norm(x, name):
-        return jax.nn.standardize(x, epsilon=1e-5) * p[name + ".gain"] + p[name + ".u"]
+        return jax.nn.standardize(x, epsilon=1e-5) * p[name + ".gain"] + p[name + ".b"]
 
     t = np.arange(w.length)
     slopes = 256.0 ** (-np.arange(4) / 4)[:, None, None]
@@ -83,7 +83,8 @@ def transform(w, p, x):
 def mean_loss(w, p, ids, targets):
     if w.window:
         x = p["M"][ids].reshape(w.batch, -1)
-        h = jnp.tanh(x @ p["layers.0.T"] + p["layers.0.u"])
+        T, u = ("T", "u") if w.family == "bengio" else ("layers.0.0.W", "layers.0.0.b")
+        h = jnp.tanh(x @ p[T] + p[u])
         logits = h @ p["W" if w.family == "bengio" else "W_o"] + (x @ p["A"] if w.direct else 0)
     elif w.family in CELLS:
         logits, targets = recur(w, p, p["M"][ids.T]) @ p["W_o"], targets.T

@@ -31,16 +31,16 @@ class Model(nn.Module):
                     bias.requires_grad_(False).zero_()
         for name, array in weights.items():
             values = self.theirs(name, torch.tensor(array))
-            if name.startswith("stack."):
+            if name.startswith("rnn."):
                 kind = {"W": "weight_ih", "U": "weight_hh", "b": "bias_ih"}[name[-1]]
-                self.names[name] = f"stack.{kind}_l{name.split('.')[1]}"
+                self.names[name] = f"stack.{kind}_l{name.split('.')[2]}"
                 self.get_parameter(self.names[name]).data.copy_(values)
             else:
                 self.names[name] = "own." + name.replace(".", "_")
                 self.own[name.replace(".", "_")] = nn.Parameter(values.contiguous())
 
     def theirs(self, name, values):
-        if not name.startswith("stack."):
+        if not name.startswith("rnn."):
             return values if name == "M" else values.permute(*reversed(range(values.ndim)))
         order = GATE_ORDER[self.workload.family]
         gates = values.reshape(len(order), -1, self.workload.hidden)[order]
@@ -54,7 +54,8 @@ class Model(nn.Module):
         x = F.embedding(ids, p["M"])
         if w.window:
             x = x.flatten(1)
-            h = torch.tanh(F.linear(x, p["layers_0_T"], p["layers_0_u"]))
+            T, u = ("T", "u") if w.family == "bengio" else ("layers_0_0_W", "layers_0_0_b")
+            h = torch.tanh(F.linear(x, p[T], p[u]))
             logits = F.linear(h, p["W"] if w.family == "bengio" else p["W_o"], p["b"])
             return torch.addmm(logits, x, p["A"].T) if w.direct else logits, None
         h = self.convolve(x) if w.family == "cnn" else self.transform(x)
@@ -63,7 +64,7 @@ class Model(nn.Module):
     def convolve(self, x):
         x = x.mT
         for i in range(self.workload.layers):
-            C, u = self.own[f"layers_{i}_C"], self.own[f"layers_{i}_u"]
+            C, u = self.own[f"layers_{i}_0_W"], self.own[f"layers_{i}_0_b"]
             x = F.relu(F.conv1d(F.pad(x, (2, 0)), C, u))
         return x.cummax(dim=2).values.mT
 
@@ -74,14 +75,14 @@ class Model(nn.Module):
         bias = (slopes * (t - t[:, None])).masked_fill(t > t[:, None], -torch.inf)[None]
         for i in range(self.workload.layers):
             at = f"layers_{i}_"
-            h = F.layer_norm(x, (d,), p[at + "norms_0_gain"], p[at + "norms_0_u"])
+            h = F.layer_norm(x, (d,), p[at + "norms_0_gain"], p[at + "norms_0_b"])
             heads = [F.linear(h, p[at + f"attend_W_{k}"]).view(batch, time, 4, -1) for k in "qkv"]
             h = F.scaled_dot_product_attention(*[head.transpose(1, 2) for head in heads], bias)
             x = x + F.linear(h.transpose(1, 2).flatten(2), p[at + "attend_W_a"])
-            h = F.layer_norm(x, (d,), p[at + "norms_1_gain"], p[at + "norms_1_u"])
+            h = F.layer_norm(x, (d,), p[at + "norms_1_gain"], p[at + "norms_1_b"])
             h = F.relu(F.linear(h, p[at + "up_W"], p[at + "up_b"]))
             x = x + F.linear(h, p[at + "down_W"], p[at + "down_b"])
-        return F.layer_norm(x, (d,), p["norm_gain"], p["norm_u"])
+        return F.layer_norm(x, (d,), p["norm_gain"], p["norm_b"])
 
     def forward(self, ids, targets):
         targets = targets.T if self.workload.family in GATE_ORDER else targets

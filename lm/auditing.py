@@ -14,7 +14,6 @@ import minigrad as mg
 from lm.core import LanguageModel
 from lm.errors import UserError, in_user_code
 from lm.models import NeuralModel
-from lm.models.base.logits import log_distribution
 from lm.models.mixture import Mixture
 from lm.tables import visible
 from lm.text import BOUNDARY, UNKNOWN, Source, Text, load_text
@@ -168,8 +167,9 @@ def _audit_model(model: LanguageModel, ids: np.ndarray, rng: np.random.Generator
         if not isinstance(model, NeuralModel):
             return _one_by_one(model, ids)
         with model.scoring():  # the route that training takes, where a leak would do its harm
-            logits, _ = model.logits(model.whole(Text(ids, model.unit)), None)
-            return log_distribution(logits).reshape(len(ids), -1).astype(np.float64)
+            batch = model.whole(Text(ids, model.unit))
+            logits, _ = model.logits(batch.inputs, None)
+            return batch.unpadded(mg.log_softmax(logits).numpy()).astype(np.float64)
 
     result = Audit([model.vocabulary.tokens[i] for i in ids])
     if not model.causal:

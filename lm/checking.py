@@ -11,7 +11,7 @@ import minigrad as mg
 from lm.errors import UserError
 from lm.loading import Family
 from lm.models import MODELS, NeuralModel
-from lm.models.base.neural import own_randomness
+from lm.models.base import fork_rng
 from lm.options import specs, split_options
 from lm.text import Text, Vocabulary
 
@@ -69,7 +69,7 @@ def small_model(family: Family, options: dict[str, Any], seed: int = 0) -> Neura
     except UserError:  # what was given doesn't suit the small sizes, as --heads 8 doesn't
         shape = given
     vocabulary = Vocabulary(list("abcd"))
-    with own_randomness(seed), mg.no_grad():
+    with fork_rng(seed), mg.no_grad():
         model = family.for_text(vocabulary, Text.from_string(LINES, vocabulary, "line"), shape)
         for parameter in model.parameters():
             parameter[...] = parameter + 0.3 * mg.randn(parameter.shape)
@@ -82,7 +82,7 @@ def check_model(model: NeuralModel, order: int = 1, seed: int = 0, name: str = "
     ids = [token for line in LINES for token in [*map(letters.get, line.split()), 0]]
     training = model.training
     try:
-        with own_randomness(seed):
+        with fork_rng(seed):
             text = Text(np.array(ids, np.int32), model.unit)
             return _both_ways(name or model.name, model.train().loss, [text], order, seed)
     finally:

@@ -14,6 +14,7 @@ from lm.core import LanguageModel, ModelFile
 from lm.core.files import damaged, is_safetensors
 from lm.errors import USER_MODULE, UserError, in_user_code
 from lm.models import MODELS
+from lm.models.migration import upgrade
 from lm.models.mixture import Mixture
 from lm.models.ngram import read_counted
 from lm.options import suggest
@@ -79,7 +80,7 @@ def _rebuild(
             keywords = {
                 k: v for k, v in keywords.items() if k in family.Options.__dataclass_fields__
             }
-        model = family.from_file(file, **keywords)
+        model = family.from_file(upgrade(file, family), **keywords)
     if model.record.get("valid"):
         model.recorded_weights = model.weights_checksum()
     return model

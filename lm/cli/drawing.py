@@ -11,7 +11,7 @@ from lm.cli.printing import note, say, say_json
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path
 from lm.models import MODELS, NeuralModel
-from lm.models.base.neural import own_randomness
+from lm.models.base import fork_rng
 from lm.options import split_options
 from lm.tables import brief_list
 from lm.text import Text, TextOptions, load_dataset
@@ -89,7 +89,7 @@ def _new_model(args: Namespace) -> NeuralModel:
     (options,) = split_options(args.options, family.Options, owner=family.name)
     text_options = TextOptions(tokens=args.tokens, unit="line", min_count=1)
     dataset = load_dataset(args.text.splitlines(), text_options, counted=True)
-    with own_randomness(args.seed):
+    with fork_rng(args.seed):
         return family.for_text(dataset.vocabulary, dataset.train, options)
 
 

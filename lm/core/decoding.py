@@ -54,17 +54,14 @@ class Reader(Protocol):
     vocabulary: Vocabulary
     unit: str
 
-    def start(self) -> Any: ...
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, Any]: ...
     def advance(self, state: Any, ids: np.ndarray) -> tuple[np.ndarray, Any]: ...
     def select(self, state: Any, rows: np.ndarray) -> Any: ...
 
 
 def read_prefix(model: Reader, prefix: Sequence[int] | np.ndarray) -> tuple[np.ndarray, Any]:
     """Read the start marker and a prefix: the next log-probabilities (1, V), and the state."""
-    log_probs, state = model.advance(model.start(), np.array([BOUNDARY]))
-    for token in prefix:
-        log_probs, state = model.advance(state, np.array([token]))
-    return log_probs, state
+    return model.prefill(np.insert(np.asarray(prefix, np.int64), 0, BOUNDARY))
 
 
 def sample(

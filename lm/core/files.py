@@ -17,7 +17,7 @@ from lm.errors import UserError
 from lm.text import UNITS, FilePath
 
 FORMAT = "minigrad-lm"
-VERSION = 1
+VERSION = 2
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,6 +39,7 @@ class ModelFile:
     resume: dict[str, Any] | None = None  # the trainer's state: its JSON part, and its arrays
     resume_arrays: Arrays = field(default_factory=dict)
     parts: list["ModelFile"] = field(default_factory=list)  # a mixture's components
+    version: int = VERSION  # lm/models/migration.py brings an earlier one up to date
 
     def write(self, path: FilePath) -> None:
         """Write atomically: whatever happens, `path` holds the old file or the whole new one."""
@@ -47,7 +48,7 @@ class ModelFile:
         text = json.dumps(header)
         metadata = {
             "format": FORMAT,
-            "version": str(VERSION),
+            "version": str(self.version),
             "header": text,
             "checksum": checksum(text, arrays),
         }
@@ -66,7 +67,7 @@ class ModelFile:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if metadata["checksum"] != checksum(metadata["header"], arrays):
                 raise damaged(path, "its contents don't match their checksum")
-            return cls._unflatten(json.loads(metadata["header"]), arrays)
+            return cls._unflatten(json.loads(metadata["header"]), arrays, int(metadata["version"]))
         except UserError:
             raise
         except SafetensorError as error:
@@ -88,7 +89,7 @@ class ModelFile:
         return header, arrays
 
     @classmethod
-    def _unflatten(cls, header: dict[str, Any], arrays: Arrays) -> Self:
+    def _unflatten(cls, header: dict[str, Any], arrays: Arrays, version: int) -> Self:
         well_formed = isinstance(header["history"], list) and isinstance(header["record"], dict)
         if header["unit"] not in UNITS or not well_formed:
             raise ValueError("its unit, record or history")
@@ -98,13 +99,14 @@ class ModelFile:
             fingerprint=_under("text/", arrays),
             resume_arrays=_under("resume/", arrays),
             parts=[
-                cls._unflatten(part, _under(f"part{index}/", arrays))
+                cls._unflatten(part, _under(f"part{index}/", arrays), version)
                 for index, part in enumerate(header["parts"])
             ],
+            version=version,
         )
 
 
-_NOT_JSON = ("arrays", "fingerprint", "resume_arrays", "parts")
+_NOT_JSON = ("arrays", "fingerprint", "resume_arrays", "parts", "version")
 _HEADER = [each.name for each in fields(ModelFile) if each.name not in _NOT_JSON]
 
 

@@ -94,6 +94,13 @@ class LanguageModel:
 
     # What a family may refine
 
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Read one row of ids, the start marker first: what `advance` gives after the last."""
+        state = self.start()
+        for token in ids:
+            log_probs, state = self.advance(state, np.array([token]))
+        return log_probs, state
+
     def blocks(self) -> dict[str, tuple[int, ...]]:
         """The shape of each block of parameters."""
         return {name: array.shape for name, array in self.arrays().items()}

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from lm.demos.report import Demo
 from lm.errors import UserError
-from lm.models.base.neural import own_randomness
+from lm.models.base import fork_rng
 from lm.options import suggest
 
 # In the order of a course. A name's hyphen is its module's underscore.
@@ -38,5 +38,5 @@ def summary(name: str) -> str:
 
 def demo(name: str) -> Demo:
     """Run a worked example. It gives the same numbers every time."""
-    with own_randomness(0):
+    with fork_rng(0):
         return script(name).run()

@@ -2,9 +2,11 @@
 
 from lm.core import LanguageModel
 from lm.models.base import Batch, NeuralModel, SequenceModel, WindowModel
+from lm.models.bengio import Bengio
 from lm.models.birnn import BiRNN
 from lm.models.cnn import CNN
-from lm.models.feedforward import Bengio, FeedForward, LogBilinear
+from lm.models.feedforward import FeedForward
+from lm.models.logbilinear import LogBilinear
 from lm.models.loglinear import LogLinear
 from lm.models.ngram import NGram
 from lm.models.recurrent import GRU, LSTM, RNN

@@ -5,18 +5,19 @@ two directions stay apart until the output: a layer that read both would pass th
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 import minigrad as mg
-from lm.models.base import Batch, LayerOptions, Logits, NeuralModel, State, weights
-from lm.models.base.batch import by_length, cut_up, tokens_at, units
-from lm.models.base.logits import log_distribution, take
+from lm.models.base import Batch, LayerOptions, NeuralModel, Settings, State, Task
+from lm.models.base.batch import Inputs, by_length, cut_up, tokens_at, units
+from lm.models.base.layers import weights
 from lm.models.base.options import MAX_HISTORY
-from lm.models.recurrent import CELLS, stack, stack_size
+from lm.models.recurrent import GRU
 from lm.options import option
 from lm.text import BOUNDARY, Text
+
+CELLS = {"rnn": mg.nn.RNN, "gru": mg.nn.GRU, "lstm": mg.nn.LSTM}
 
 
 @dataclass(frozen=True)
@@ -39,54 +40,65 @@ class BiRNN(NeuralModel):
     causal = False
 
     def build(self) -> None:
+        options = self.options
         self.add_embeddings()
-        self.forwards = stack(self.options.cell, self.options)
-        self.backwards = stack(self.options.cell, self.options)
-        self.W_f = weights(self.options.hidden[-1], self.outputs)
-        self.W_b = weights(self.options.hidden[-1], self.outputs)
+        self.forwards, self.backwards = (
+            CELLS[options.cell](
+                options.dim, options.each("hidden"), bias=options.bias, dropout=options.dropout
+            )
+            for _ in range(2)
+        )
+        self.W_f = weights(options.hidden[-1], self.outputs)
+        self.W_b = weights(options.hidden[-1], self.outputs)
         self.b = self.new_bias(self.V)
 
-    def forward(self, ids: np.ndarray, lengths: np.ndarray, blanks: tuple[Any, Any]) -> Logits:
-        """Logits (n, V) for n blanks, given as rows and times, in padded ids (batch, time)."""
-        rows, t = blanks
-        last = lengths[:, None] - 1
-        mirrored = np.take_along_axis(ids, np.maximum(last - np.arange(ids.shape[1]), 0), axis=1)
-        h_forwards = self.read(self.forwards, ids[:, :-1])  # no blank comes after the last token
-        h_backwards = self.read(self.backwards, mirrored[:, :-1])
+    def forward(
+        self, ids: np.ndarray, reversed_ids: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> mg.Tensor:
+        """Logits (batch, blanks, V), from each row of tokens (batch, time) read in both orders.
+
+        `before` and `after` (batch, blanks) say where, in each order, a blank's neighbour is.
+        """
+        rows = np.arange(len(ids))[:, None]
+        h_f = self.forwards(self.embed(ids))[0][rows, before].named("h_f")
+        h_b = self.backwards(self.embed(reversed_ids))[0][rows, after].named("h_b")
+        return self.to_logits(self.drop(h_f) @ self.W_f + self.drop(h_b) @ self.W_b)  # adds b
+
+    def logits(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
+        return self(*inputs), None
+
+    def step_memory(self, rows: int, length: int) -> int:
+        """The margins have no logits, but some twenty float32s for each unit in each direction."""
+        margins = 2 * self.options.span if self.unit == "stream" else 0
+        hidden = 2 * sum(self.options.each("hidden"))
+        return super().step_memory(rows, length) + 80 * rows * margins * hidden
+
+    @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        d = min(task.width, 128)
+        dim, span = (d, 8) if task.words else (64, 12)
+        return task.embeddings | {"dim": dim, "hidden": d, "layers": 1, "span": span}
+
+    default_training = GRU.default_training
+
+    # From a text to batches
+
+    def pieces(
+        self, text: Text, starts: np.ndarray, stops: np.ndarray, part: slice = slice(None)
+    ) -> Batch:
+        """Row i predicts from starts[i] up to stops[i], or a part of that, and reads a margin."""
+        first, last = self._margin(text, starts - 1, -1), self._margin(text, stops - 1, +1)
+        ids = tokens_at(text, first[:, None] + np.arange((last - first).max() + 1))
+        reversed_ids = mg.nn.reverse(mg.Tensor(ids), last - first + 1).numpy()
+        positions = starts[:, None] + np.arange((stops - starts).max())[part]
+        scored = positions < stops[:, None]
+        blanks = np.minimum(positions, stops[:, None] - 1)  # padding repeats a row's last blank
+        before = blanks - 1 - first[:, None]
         # Nothing follows the end of a line. If the model could tell, it would know that target
         # for certain, so the end has the same right side as the last word: the marker alone.
-        after = np.maximum(last[rows, 0] - (t + 1), 0)
-        first = rows * h_forwards.shape[1]
-        left = take(h_forwards, first + t - 1).named("h_f")
-        right = take(h_backwards, first + after).named("h_b")
-        return self.affine([self.drop(left), self.drop(right)], [self.W_f, self.W_b])
-
-    def read(self, layers: list[Any], ids: np.ndarray) -> mg.Tensor:
-        """The top states (batch, time, H) of one direction."""
-        h = self.embed(ids)
-        for depth, layer in enumerate(layers):
-            h, _ = layer(self.drop(h) if depth else h)
-        return h
-
-    def size(self) -> int:
-        direction = stack_size(self.options.cell, self.options)
-        direction += self.options.hidden[-1] * self.outputs
-        return self.V * (self.options.dim + 1) + 2 * direction
-
-    # From a text to rows
-
-    @property
-    def piece(self) -> int:
-        """The most tokens that are scored in one row."""
-        return 4 * self.options.span
-
-    def pieces(self, text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
-        """Row i predicts from starts[i] up to stops[i], and reads a margin round those tokens."""
-        first, last = self._margin(text, starts - 1, -1), self._margin(text, stops - 1, +1)
-        positions = first[:, None] + np.arange((last - first).max() + 1)
-        ids = tokens_at(text, positions)
-        scored = (starts[:, None] <= positions) & (positions < stops[:, None])
-        return Batch(ids, ids, scored, last - first + 1)
+        after = np.maximum(last[:, None] - (blanks + 1), 0)
+        inputs = ids[:, :-1], reversed_ids[:, :-1], before, after  # no blank lies beyond the ends
+        return Batch(inputs, text.ids[blanks], None if scored.all() else scored)
 
     def _margin(self, text: Text, edges: np.ndarray, direction: int) -> np.ndarray:
         """The positions `span` away from the edges, or of the markers, if those come first."""
@@ -97,30 +109,30 @@ class BiRNN(NeuralModel):
         stop[:, -1] = True
         return edges + direction * stop.argmax(axis=1)
 
-    def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        assert batch.scored is not None  # the first token of a row is never predicted
-        return self(batch.inputs, batch.lengths, batch.scored.nonzero()), None
+    def _cut(self, text: Text) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and stops of the pieces in which a text is scored."""
+        return cut_up(*units(text), 4 * self.options.span)
 
     def whole(self, text: Text) -> Batch:
-        return self.pieces(text, *cut_up(*units(text), self.piece))
+        return self.pieces(text, *self._cut(text))
 
     def log_probs(self, text: Text) -> np.ndarray:
-        result = np.empty(len(text))
-        starts, stops = cut_up(*units(text), self.piece)
+        result, size = np.empty(len(text)), self.positions_at_once()
+        starts, stops = self._cut(text)
         with self.scoring():
-            for rows in by_length(stops - starts, 2048):
-                batch = self.pieces(text, starts[rows], stops[rows])
-                positions = starts[rows, None] + np.arange(batch.inputs.shape[1])
-                losses, _ = self.batch_loss(batch, None, "none")
-                result[positions[positions < stops[rows, None]]] = -losses.numpy()
+            for rows in by_length(stops - starts, size):
+                for done in range(0, (stops[rows] - starts[rows]).max(), size):
+                    batch = self.pieces(text, starts[rows], stops[rows], slice(done, done + size))
+                    losses, _ = self.token_losses(batch.inputs, batch.targets, None)
+                    positions = starts[rows, None] + done + np.arange(losses.shape[1])
+                    result[batch.unpadded(positions)] = -batch.unpadded(losses.numpy())
         return result
 
     def fill(self, ids: np.ndarray, position: int) -> np.ndarray:
         text = Text(np.asarray(ids), self.unit)
-        starts, stops = cut_up(*units(text), self.piece)
-        (row,) = np.nonzero((starts <= position) & (position < stops))
-        batch = self.pieces(text, starts[row], stops[row])
-        assert batch.scored is not None
-        t = batch.scored[0].argmax() + position - starts[row]
+        starts, stops = self._cut(text)
+        row = (starts <= position) & (position < stops)
+        t = position - starts[row][0]
+        batch = self.pieces(text, starts[row], stops[row], slice(t, t + 1))
         with self.scoring():
-            return log_distribution(self(batch.inputs, batch.lengths, (np.zeros_like(t), t)))[0]
+            return self.next_log_probs(batch.inputs, None)[0].numpy()[0]

@@ -6,27 +6,15 @@ a running maximum or mean pools them all. Any other padding would show the model
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.models.base import (
-    ACTIVATIONS,
-    Activation,
-    LayerOptions,
-    Logits,
-    SequenceModel,
-    State,
-    extend,
-    weights,
-)
+from lm.models.base import LayerOptions, SequenceModel, Settings, State, Task
+from lm.models.base.layers import ACTIVATIONS, cache_mask, pad_left, with_activation, with_cache
 from lm.models.base.options import MAX_HISTORY
 from lm.options import option
-
-# Each pooling, over all positions so far and over a window of them.
-POOLS = {"max": (mg.running_max, mg.max_pool1d), "mean": (mg.running_mean, mg.avg_pool1d)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +26,7 @@ class CNNOptions(LayerOptions):
     activation: tuple[str, ...] = option(("relu",), "f; or one a layer", choices=ACTIVATIONS)
     pool: str = option(
         "last+max",
-        "z is the maximum or mean over the history, its last position, or the two joined",
+        "z is the maximum or mean over the history, its last position, or the two concatenated",
         choices=("max", "mean", "last", "last+max", "last+mean"),
     )
     span: int = option(64, "the most positions that are pooled", minimum=1, maximum=MAX_HISTORY)
@@ -51,80 +39,68 @@ class CNNOptions(LayerOptions):
             raise UserError("--bare has no output layer: it needs --no-tie, and --pool max or mean")
 
 
-class Filters(mg.nn.Module):
-    """X'[m, k] = f(u_k + Σ_j Σ_i C[j, i, k] X[m - width + 1 + j, i])."""
-
-    def __init__(self, n_in: int, filters: int, width: int, activation: str, bias: bool) -> None:
-        n_out = Activation.inputs(activation, filters)
-        self.C = weights(width, n_in, n_out)
-        self.u = mg.nn.Parameter(mg.zeros(n_out)) if bias else None
-        self.f = Activation(activation)
-
-    def forward(self, X: mg.Tensor, past: mg.Tensor | None) -> tuple[mg.Tensor, mg.Tensor]:
-        """The filters reach back into the past; where there is too little of it, into zeros."""
-        reach = self.C.shape[0] - 1
-        zeros = reach - (0 if past is None else past.shape[1])
-        X, past = extend(past, X, keep=reach)
-        return self.f(mg.conv1d(X, self.C, self.u, padding=(zeros, 0))).named("X"), past
-
-
 class CNN(SequenceModel):
+    """A layer computes X'[m, k] = f(b_k + Σ_j Σ_i W[j, i, k] X[m - width + 1 + j, i])."""
+
     name = "cnn"
-    equation = "X⁽ˡ⁾ = f(u + C ∗ X⁽ˡ⁻¹⁾), z = pool(X⁽ᴸ⁾) over the history, softmax(b + z W_o)"
+    equation = "X⁽ˡ⁾ = f(b⁽ˡ⁾ + W⁽ˡ⁾ ∗ X⁽ˡ⁻¹⁾), z = pool(X⁽ᴸ⁾) over the history, softmax(b + z W_o)"
     Options = CNNOptions
 
     def build(self) -> None:
         options = self.options
-        self.add_embeddings()
-        self.layers = [
-            Filters(n_in, filters, width, activation, options.bias)
-            for n_in, filters, width, activation in self._shapes()
-        ]
-        if not options.bare:
-            self.add_output(options.hidden[-1] * len(options.pool.split("+")))
-
-    def forward(self, ids: np.ndarray, state: State = None) -> tuple[Logits, State]:
-        """The state holds the last few inputs of each layer, and of the pooling."""
-        *pasts, pooled = state or [None] * (len(self.layers) + 1)
-        X = self.embed(ids)
-        for depth, layer in enumerate(self.layers):
-            Y, pasts[depth] = layer(self.drop(X) if depth else X, pasts[depth])
-            X = X + Y if self.options.residual and X.shape == Y.shape else Y
-        z, pooled = self.pool(X, pooled)
-        z = z.named("z")
-        return z if self.options.bare else self.output(z), [*pasts, pooled]
-
-    def pool(self, X: mg.Tensor, past: mg.Tensor | None) -> tuple[mg.Tensor, mg.Tensor | None]:
-        """z at each position, from that position and up to span - 1 before it."""
-        pool, span = self.options.pool, self.options.span
-        if pool == "last":
-            return X, None
-        running, windowed = POOLS[pool.removeprefix("last+")]
-        history, past = extend(past, X, keep=span - 1)
-        if history.shape[1] <= span:
-            z = running(history)
-        else:
-            z = windowed(history, span, stride=1, padding="causal")
-        if z.shape != X.shape:
-            z = z[:, -X.shape[1] :]
-        return z if pool in POOLS else mg.concatenate([X, z], axis=-1), past
-
-    def _shapes(self) -> list[tuple[int, int, int, str]]:
-        """Each layer's inputs, filters, width and activation."""
-        options = self.options
-        filters = options.each("hidden")
+        filters, widths, fs = map(options.each, ["hidden", "width", "activation"])
         if options.bare:
             filters[-1] = self.V
-        layers = zip(
-            pairwise([options.dim, *filters]),
-            options.each("width"),
-            options.each("activation"),
-            strict=True,
-        )
-        return [(n_in, n_out, width, f) for (n_in, n_out), width, f in layers]
+        shapes = zip([options.dim, *filters[:-1]], filters, fs, widths, strict=True)
+        self.add_embeddings()
+        self.layers = [
+            with_activation(mg.nn.Conv1d, n_in, n_out, f, width=width, bias=options.bias)
+            for n_in, n_out, f, width in shapes
+        ]
+        if not options.bare:
+            self.add_output(filters[-1] * len(options.pool.split("+")))
 
-    def size(self) -> int:
-        options = self.options
-        layers = sum((n_in * width + 1) * filters for n_in, filters, width, _ in self._shapes())
-        z = 0 if options.bare else options.hidden[-1] * len(options.pool.split("+"))
-        return self.V * (options.dim + 1) + layers + z * self.outputs
+    def forward(self, ids: np.ndarray, state: State = None) -> tuple[mg.Tensor, State]:
+        """The state caches the last few inputs of each layer, and then of the pooling."""
+        caches = list(state or [None] * (len(self.layers) + 1))
+        X = self.embed(ids)  # (batch, time, d)
+        for depth, (conv, f) in enumerate(self.layers):
+            back = len(conv.W) - 1  # how far a filter reaches: into the cache, or else into zeros
+            inputs, caches[depth] = with_cache(caches[depth], self.drop(X) if depth else X, back)
+            Y = f(conv(pad_left(inputs, back + X.shape[1]))).named("X")
+            X = X + Y if self.options.residual and X.shape == Y.shape else Y
+        z = X
+        if self.options.pool != "last":
+            z, caches[-1] = self.pool(X, caches[-1])
+        if "+" in self.options.pool:
+            z = mg.concatenate([X, z], axis=-1)
+        z = z.named("z")
+        return z if self.options.bare else self.output(z), caches
+
+    def pool(self, X: mg.Tensor, cache: State) -> tuple[mg.Tensor, State]:
+        """At each position, the maximum or the mean of it and up to span - 1 positions before."""
+        span, time, by_max = self.options.span, X.shape[1], self.options.pool.endswith("max")
+        history, kept = with_cache(cache and cache[0], X, span - 1)
+        mask, kept_mask = cache_mask(cache and cache[1], X, span - 1)
+        if cache is None and time <= span:  # every position pools all that there is so far
+            return mg.running_max(X) if by_max else mg.running_mean(X), (kept, kept_mask)
+        history, mask = pad_left(history, span - 1 + time), pad_left(mask, span - 1 + time)
+        if by_max:
+            z = mg.max_pool1d(mg.where(mask > 0, history, -np.inf), span, stride=1)
+        else:
+            z = mg.avg_pool1d(history, span, stride=1) / mg.avg_pool1d(mask, span, stride=1)
+        return z, (kept, kept_mask)
+
+    def receptive_field(self) -> int:
+        pooled = 1 if self.options.pool == "last" else self.options.span
+        return pooled + sum(width - 1 for width in self.options.each("width"))
+
+    @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        dim, layers = (min(task.width, 128), 2) if task.words else (64, 4)
+        sizes = task.embeddings | {"dim": dim, "hidden": task.width, "layers": layers}
+        if task.given.get("bare"):
+            sizes.pop("tie", None)
+        if task.given.get("pool") in ("max", "mean"):  # plain pooling is over the whole history
+            return sizes | {"span": 512 if task.unit == "line" else 64, "residual": False}
+        return sizes | {"span": 16, "residual": True}

@@ -11,9 +11,9 @@ from lm.core import LanguageModel
 from lm.core.files import Arrays
 from lm.errors import UserError
 from lm.models import features
-from lm.models.base import Logits, NeuralOptions, WindowModel
-from lm.models.base.batch import windows
-from lm.models.base.options import OrderOptions
+from lm.models.base import Settings, Task, WindowModel
+from lm.models.base.batch import histories
+from lm.models.base.options import NeuralOptions, OrderOptions
 from lm.models.features import FeatureFunction, Template
 from lm.options import option
 from lm.text import Text, Vocabulary
@@ -73,33 +73,53 @@ class LogLinear(WindowModel):
             options.templates(), vocabulary, options.most(vocabulary)
         )
         super().__init__(vocabulary, unit, options)
+        row_of = {name: row for row, name in enumerate(self.names)}
+        self.phi: features.FunctionFeatures | features.TemplateFeatures
+        if options.features == ("function",):
+            self.phi = features.FunctionFeatures(options.function, vocabulary, row_of)
+        else:
+            self.phi = features.TemplateFeatures(options.templates(), vocabulary, row_of)
 
     def build(self) -> None:
         self.theta = mg.nn.Parameter(mg.zeros(len(self.names), self.V))
         self.b = self.new_bias(self.V)
-        row_of = {name: row for row, name in enumerate(self.names)}
-        self.phi: features.FunctionFeatures | features.TemplateFeatures
-        if self.options.features == ("function",):
-            self.phi = features.FunctionFeatures(self.options.function, self.vocabulary, row_of)
-        else:
-            self.phi = features.TemplateFeatures(self.options.templates(), self.vocabulary, row_of)
 
-    def forward(self, history: np.ndarray) -> Logits:
-        """θ · φ(h) is a sum of rows of θ. Multiplying by φ would turn a weight of -inf into NaN."""
-        terms = [self._rows(feature) for feature in self.phi(history).T]
-        logits = sum(terms[1:], start=terms[0])
+    def inputs_for(self, history: np.ndarray) -> np.ndarray:
+        return self.phi(history)
+
+    def forward(self, active: np.ndarray) -> mg.Tensor:
+        """θ · φ(h) is the sum of the rows of θ that `active` (batch, features) lists.
+
+        Multiplying by φ, which is mostly zeros, would turn a weight of -inf into NaN.
+        """
+        logits = self._rows(active[:, 0])
+        for j in range(1, active.shape[1]):
+            logits = logits + self._rows(active[:, j])
         return logits if self.b is None else logits + self.b
 
     def _rows(self, feature: np.ndarray) -> mg.Tensor:
+        if self.options.features != ("function",):  # then every history has every feature
+            return mg.embedding(self.theta, feature)
         present = feature != features.ABSENT
-        rows = mg.embedding(self.theta, feature * present)
-        return rows if present.all() else mg.where(present[:, None], rows, 0.0)
+        return mg.where(present[:, None], mg.embedding(self.theta, feature * present), 0.0)
 
     def label(self, index: int, table: mg.Tensor | None) -> str:
         return self.names[index] if table is self.theta else super().label(index, table)
 
-    def size(self) -> int:
-        return (len(self.names) + 1) * self.V
+    def step_memory(self, rows: int, length: int) -> int:
+        """The loss holds two float32 arrays (rows, V), and so does each feature of the sum."""
+        active = self.phi(self.start()).shape[1]
+        return 8 * rows * self.V * (active + 1)
+
+    @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        if task.words and "function" not in task.given:
+            return {"order": 3, "features": ("previous", "earlier", "suffixes", "shape")}
+        return {"order": 3 if task.words else 6}
+
+    @classmethod
+    def default_training(cls, task: Task, usual: Settings) -> Settings:
+        return usual | {"batch": 2 * usual["batch"], "lr": 0.02 if task.size < 300_000 else 0.01}
 
     @classmethod
     def for_text(cls, vocabulary: Vocabulary, text: Text, options: Any) -> Self:
@@ -109,8 +129,8 @@ class LogLinear(WindowModel):
         if options.function is None:
             raise UserError("--features function is for Python: lm.train(..., features=function)")
         positions = np.linspace(0, len(text) - 1, min(len(text), SURVEYED)).round().astype(int)
-        histories = windows(text, positions, options.order - 1).inputs
-        found = features.FunctionFeatures(options.function, vocabulary, {}).names(histories)
+        surveyed = histories(text, positions, options.order - 1)
+        found = features.FunctionFeatures(options.function, vocabulary, {}).names(surveyed)
         names = features.function_names(found, options.most(vocabulary))
         if not names:
             raise UserError(f"the feature function found no features in {text.name}")

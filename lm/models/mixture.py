@@ -68,13 +68,19 @@ class Mixture(LanguageModel):
     def start(self) -> list[Any]:
         return [part.start() for part in self.parts]
 
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        parts = zip(self.parts, self._own_ids, strict=True)
+        return self._mix([part.prefill(own[ids]) for part, own in parts])
+
     def advance(self, state: list[Any], ids: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-        log_probs, after = [], []
-        for part, before, own in zip(self.parts, state, self._own_ids, strict=True):
-            rows, next_state = part.advance(before, own[ids])
-            log_probs.append(rows.take(own, axis=1))
-            after.append(next_state)
-        return self.combine(np.array(log_probs)), after
+        parts = zip(self.parts, state, self._own_ids, strict=True)
+        return self._mix([part.advance(before, own[ids]) for part, before, own in parts])
+
+    def _mix(self, results: list[tuple[np.ndarray, Any]]) -> tuple[np.ndarray, list[Any]]:
+        """From each part's log-probabilities and state to the mixture's."""
+        each, states = zip(*results, strict=True)
+        log_probs = [rows[:, own] for rows, own in zip(each, self._own_ids, strict=True)]
+        return self.combine(np.array(log_probs)), list(states)
 
     def select(self, state: list[Any], rows: np.ndarray) -> list[Any]:
         return [part.select(own, rows) for part, own in zip(self.parts, state, strict=True)]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lm.models import Batch, BiRNN, NeuralModel, WindowModel
-from lm.models.base.batch import by_length, pieces, tokens_at, windows
+from lm.models.base.batch import by_length, pieces, tokens_at
 from lm.text import BOUNDARY, Text
 
 WINDOW_BLOCK = 1 << 16  # token ids in a block of windows
@@ -73,6 +73,8 @@ class Batches:
 class Windows(Batches):
     """Positions in shuffled order, each with the tokens before it."""
 
+    model: WindowModel
+
     def prepare(self) -> None:
         self.shuffle = Shuffle(len(self.text), self.seed)
         self.order = self.model.options.order
@@ -80,7 +82,7 @@ class Windows(Batches):
     def block(self, number: int) -> list[Batch]:
         steps = max(WINDOW_BLOCK // (self.rows * self.order), 1)
         positions = self.shuffle(number * steps * self.rows, steps * self.rows)
-        block = windows(self.text, positions, self.order - 1)
+        block = self.model.batch_at(self.text, positions)
         inputs = block.inputs.reshape(steps, self.rows, -1)
         return list(map(Batch, inputs, block.targets.reshape(steps, -1)))
 

@@ -14,7 +14,8 @@ from lm.errors import UserError
 from lm.loading import Family, class_file, find_model
 from lm.memory import check_memory
 from lm.models import NeuralModel, NGram, WindowModel
-from lm.models.base.neural import own_randomness
+from lm.models.base import fork_rng
+from lm.models.migration import upgrade
 from lm.options import split_options
 from lm.text import Dataset, FilePath, Source, TextOptions, load_dataset
 from lm.training.holding_out import hold_out
@@ -125,7 +126,8 @@ def _descend(
             raise UserError(dataset.objection)
         target.keep_old_file()
     plan = plan_for(saved)
-    with own_randomness(plan.training.seed):
+    saved = saved and upgrade(saved, family)
+    with fork_rng(plan.training.seed):
         model = family.for_text(plan.data.vocabulary, plan.data.train, plan.options)
         model = _on_device(model, device)
         model.record = plan.record

@@ -56,7 +56,7 @@ class ParallelTrainer(Trainer):
         self.slots = [slot.reshape(p.shape) for slot, p in zip(slots, self.parameters, strict=True)]
 
     def gradients(self, batch: Batch) -> mg.Tensor:
-        own = batch.rows(own_rows(len(batch.inputs)))
+        own = batch.rows(own_rows(len(batch.targets)))
         weight = own.size / batch.size
         # Dropout differs between ranks, and a resumed run needs only the step to draw it again.
         mg.seed(self.seed << 96 | max(self.optimizer.steps.values()) << 32 | RANK)

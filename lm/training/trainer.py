@@ -2,11 +2,15 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
+
 import minigrad as mg
 from lm.core.files import Arrays
 from lm.errors import UserError
-from lm.models import MODELS, Batch, NeuralModel
-from lm.models.base import State, map_state
+from lm.models import MODELS, Batch, LogLinear, NeuralModel
+from lm.models.base import State, fork_rng, map_state
+from lm.models.base.mistakes import check_weights
+from lm.text import BOUNDARY, Text
 from lm.training.options import TrainOptions
 
 T = TypeVar("T")
@@ -27,11 +31,13 @@ class Trainer:
     def __init__(self, model: NeuralModel, options: TrainOptions | None = None) -> None:
         options = options or TrainOptions()
         self.model = model.train()
+        check_weights(model, _trial_loss(model))
         self.optimizer = make_optimizer(model, options)
         self.clip = options.clip or None
         self.state: State = None
-        # A replay runs none of a model's Python, so it is only for the models that we know.
-        ours = type(model) in MODELS.values()
+        # A replay runs none of a model's Python, so it is only for the models that we know, and
+        # of those, the ones that read nothing but token ids.
+        ours = type(model) in MODELS.values() and model.causal and type(model) is not LogLinear
         self.replay_below = REPLAY_BELOW // model.parameter_count if ours else 0
         self.replay = mg.Replay(self._whole_rows, model.parameters(), model.V)
 
@@ -47,10 +53,10 @@ class Trainer:
         if batch.scored is None and batch.targets.size < self.replay_below:
             loss, self.state = self.replay(batch.inputs, batch.targets, state, self.model.training)
         else:
-            loss, self.state = self._both_passes(batch, state)
+            loss, self.state = self._forward_and_backward(batch, state)
         return loss
 
-    def _both_passes(self, batch: Batch, state: State) -> tuple[mg.Tensor, State]:
+    def _forward_and_backward(self, batch: Batch, state: State) -> tuple[mg.Tensor, State]:
         self.optimizer.zero_grad()
         loss, state = self.model.batch_loss(batch, state)
         loss.backward()
@@ -58,7 +64,7 @@ class Trainer:
 
     def _whole_rows(self, inputs: Any, targets: Any, state: State, training: bool) -> Any:
         """`training` is an argument so that steps with and without dropout are recorded apart."""
-        return self._both_passes(Batch(inputs, targets), state)
+        return self._forward_and_backward(Batch(inputs, targets), state)
 
     @staticmethod
     def agree(value: T) -> T:
@@ -94,6 +100,14 @@ class Trainer:
         device = self.model.parameters()[0].device
         self.state = map_state(lambda name: mg.tensor(arrays[name], device=device), saved["state"])
         mg.set_rng_state(saved["random"])
+
+
+def _trial_loss(model: NeuralModel) -> mg.Tensor:
+    """A loss that uses every weight: of a short line, read afresh and then on from a state."""
+    batch = model.whole(Text(np.array([model.V - 1] * 3 + [BOUNDARY], np.int32), model.unit))
+    with fork_rng(0), mg.enable_grad():
+        first, state = model.batch_loss(batch)
+        return first + model.batch_loss(batch, state)[0]
 
 
 def make_optimizer(model: NeuralModel, options: TrainOptions) -> Any:

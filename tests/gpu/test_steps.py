@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from lm.models import MODELS, NeuralModel, WindowModel
-from lm.models.base.batch import pieces, windows
+from lm.models.base.batch import pieces
 from lm.text import TextOptions, load_dataset
 from lm.training.options import OPTIMIZERS, TrainOptions
 from lm.training.trainer import Trainer
@@ -27,7 +27,7 @@ def count_a_step(name, length=8, optimizer="adamw", after=1):
     model = family.for_text(data.vocabulary, data.train, options)
     starts = np.arange(4) * 10
     if isinstance(model, WindowModel):
-        batch = windows(data.train, starts, model.window)
+        batch = model.batch_at(data.train, starts)
     elif name == "birnn":
         batch = model.pieces(data.train, starts, starts + length)
     else:
@@ -44,11 +44,11 @@ def count_a_step(name, length=8, optimizer="adamw", after=1):
 def test_a_step_never_waits_and_uploads_only_its_batch(name):
     counts, batch = count_a_step(name)
     assert counts["waits"] == 0
-    # A few models send indices made from the batch: features, or where each row ends.
-    indices = 8 if name in ("loglinear", "birnn") else 1
+    indices = 2 if name == "birnn" else 1  # it also sends the number of each row
     seeds = 8 * 8  # one for each dropout mask
     sent = counts["uploaded bytes"]
-    assert 0 < sent <= indices * (batch.inputs.nbytes + batch.targets.nbytes) + seeds
+    inputs = batch.inputs if name == "birnn" else [batch.inputs]
+    assert 0 < sent <= indices * sum(each.nbytes for each in [*inputs, batch.targets]) + seeds
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

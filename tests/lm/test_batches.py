@@ -104,7 +104,7 @@ def test_batches_go_on_from_a_saved_place(name, unit):
         next(stream)
     second.place = first.place
     for a, b in itertools.islice(zip(stream, second, strict=False), 40):
-        np.testing.assert_array_equal(a.inputs, b.inputs)
+        np.testing.assert_equal(a, b)
 
 
 @pytest.mark.parametrize(("name", "unit"), [("bengio", "line"), ("gru", "line"), ("gru", "stream")])

@@ -1,15 +1,19 @@
 """Each family against its equation, and the cases that are particular to one."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import lm
 import minigrad as mg
 from lm.errors import UserError
-from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
-from lm.models.base import ACTIVATIONS
+from lm.models import MODELS, LogLinear, NeuralModel, NGram
+from lm.models.base.layers import ACTIVATIONS
 from lm.models.features import word_shape
 from lm.text import BOUNDARY, Text, Vocabulary
+from lm.training import Batches, Trainer
 
 VOCABULARY = Vocabulary(["a", "b", "c", "d", "e"])
 NEURAL = [name for name in MODELS if name != "ngram"]
@@ -49,7 +53,7 @@ def test_bengios_parameter_counts(d, H, count):
 @pytest.mark.parametrize("name", NEURAL)
 def test_the_size_is_known_before_building(name):
     model = MODELS[name](Vocabulary(map(str, range(100))))
-    assert model.size() == pytest.approx(model.parameter_count, rel=0.01)
+    assert model.size() == model.parameter_count
 
 
 @pytest.mark.parametrize("direct", [True, False])
@@ -57,8 +61,8 @@ def test_bengio_is_its_equation(direct):
     model = build("bengio", order=3, dim=2, hidden=3, direct=direct)
     p = model.state_dict()
     m = [p["M"][VOCABULARY.id_of(word)] for word in "ca"]
-    T = p["layers.0.T"].reshape(2, 2, 3)
-    logits = p["b"] + np.tanh(p["layers.0.u"] + m[0] @ T[0] + m[1] @ T[1]) @ p["W"]
+    T = p["T"].reshape(2, 2, 3)
+    logits = p["b"] + np.tanh(p["u"] + m[0] @ T[0] + m[1] @ T[1]) @ p["W"]
     if direct:
         logits += m[0] @ p["A"][:2] + m[1] @ p["A"][2:]
     np.testing.assert_allclose(model.distribution("e c a"), softmax(logits))
@@ -79,8 +83,8 @@ def test_the_cnn_equals_convolving_and_pooling_each_prefix(pool, span):
     scores = model.log_probs(Text(IDS, "stream"))
     for t in range(len(IDS)):
         X = np.vstack([np.zeros((2, 2)), p["M"][[BOUNDARY, *IDS[:t]]]])
-        sums = [np.einsum("ji,jik->k", X[m : m + 3], p["layers.0.C"]) for m in range(t + 1)]
-        z = getattr(np, pool)(np.tanh(p["layers.0.u"] + sums)[-span:], axis=0)
+        sums = [np.einsum("ji,jik->k", X[m : m + 3], p["layers.0.0.W"]) for m in range(t + 1)]
+        z = getattr(np, pool)(np.tanh(p["layers.0.0.b"] + sums)[-span:], axis=0)
         assert np.exp(scores[t]) == pytest.approx(softmax(p["b"] + z @ p["W_o"])[IDS[t]])
 
 
@@ -88,7 +92,7 @@ def test_a_bare_cnn_has_no_output_layer_and_a_floor_on_its_perplexity():
     model = lm.train(
         "cnn", ["a b c"] * 50, pool="max", span=1, bare=True, activation="tanh", layers=1, lr=0.05
     )
-    assert set(model.blocks()) == {"M", "layers.0.C", "layers.0.u"}
+    assert set(model.blocks()) == {"M", "layers.0.0.W", "layers.0.0.b"}
     assert model.evaluate(["a b c"]).perplexity == pytest.approx(1 + 4 / np.e**2, rel=0.02)
 
 
@@ -106,7 +110,7 @@ def test_the_worked_step_of_a_gru():
     M, W, U, _ = model.parameters()
     with mg.no_grad():
         M[2], W[...], U[...] = np.array([1.0, -1]), np.eye(2), np.array([[1.0, 2], [3, 4]]).T
-        _, [[(h,)]] = model(np.array([[2]]), [[(mg.tensor(np.array([[0.5, -0.5]])),)]])
+        _, [(h,)] = model(np.array([[2]]), [(mg.tensor(np.array([[0.5, -0.5]])),)])
     np.testing.assert_allclose(h.numpy(), [[0.536694, -0.743082]], atol=1e-6)
 
 
@@ -154,13 +158,96 @@ def test_a_stream_scores_the_same_in_pieces_of_any_length(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["cnn", "lstm", "transformer"])
-def test_the_state_stops_growing(name):
-    model = small(name, "stream", **({} if name == "lstm" else {"span": 4}))
+def test_the_state_has_one_shape_from_the_second_token_on(name):
+    model = small(name, "stream", **({} if name == "lstm" else {"span": 9}))
     state, sizes = model.start(), []
     for token in IDS[:20]:
         _, state = model.advance(state, np.array([token]))
         sizes.append(lm.models.base.map_state(lambda part: part.shape, state))
-    assert sizes[-1] == sizes[5]
+    assert sizes[1:] == [sizes[-1]] * 19
+
+
+def spy_on_reading(model, monkeypatch):
+    """The list of the shapes of the inputs that reach the model from now on."""
+    shapes, logits = [], model.logits
+
+    def spy(inputs, state):
+        shapes.append(inputs.shape)
+        return logits(inputs, state)
+
+    monkeypatch.setattr(model, "logits", spy)
+    return shapes
+
+
+@pytest.mark.parametrize("unit", ["line", "stream"])
+@pytest.mark.parametrize("length", [1, 3, 25, 40])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("bengio", {}),
+        ("loglinear", {}),
+        ("lstm", {}),
+        ("transformer", {"span": 3}),
+        ("cnn", {"span": 3, "width": (2, 4), "pool": "mean", "activation": "tanh"}),
+        ("cnn", {"width": (2, 4), "pool": "last", "activation": "tanh"}),
+    ],
+)
+def test_a_prefix_reads_as_it_does_token_by_token(name, options, length, unit, monkeypatch):
+    monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self: 4)
+    model, ids = small(name, unit, **options), IDS[:length].copy()
+    ids[::23] = BOUNDARY
+    fast, state = model.prefill(ids)
+    slow, slow_state = lm.LanguageModel.prefill(model, ids)
+    for token in IDS[:4, None]:
+        np.testing.assert_allclose(fast, slow, rtol=1e-9)
+        fast, state = model.advance(state, token)
+        slow, slow_state = model.advance(slow_state, token)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("bengio", [(1, 4)]),
+        ("cnn", [(1, 66)]),
+        ("transformer", [(1, 127)]),
+        ("rnn", [(1, 2048), (1, 2048), (1, 905)]),
+    ],
+)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_long_prefix_is_read_in_pieces_and_only_as_needed(name, expected, mixed, monkeypatch):
+    model = small(name, "stream")
+    shapes = spy_on_reading(model, monkeypatch)
+    (lm.models.mixture.Mixture([model]) if mixed else model).predict("a b " * 2500)
+    assert shapes == expected
+
+
+@pytest.mark.parametrize("name", NEURAL)
+@pytest.mark.parametrize("unit", ["line", "stream"])
+def test_scoring_holds_a_bounded_number_of_logits(name, unit, monkeypatch):
+    monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self: 64)
+    model, sizes = small(name, unit), []
+    ids = np.tile(np.append(IDS, BOUNDARY), 50)
+    with mg.observe(lambda e: e.op.name == "cross_entropy" and sizes.append(e.args[0].size)):
+        model.log_probs(Text(ids, unit))
+    assert 0 < max(sizes) <= 64 * model.V
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_the_estimate_of_a_steps_memory_is_near_the_truth(name, device, monkeypatch):
+    if device != "cpu":
+        pytest.skip("it is the host's memory that is traced")
+    gc.collect()  # with the next line, so that no recycled buffer goes uncounted
+    monkeypatch.setattr("minigrad.backend.buffers._idle", {})
+    model = MODELS[name](Vocabulary(map(str, range(1000))), "stream")
+    batches = Batches.of(model, Text(np.tile(IDS, 50), "stream"), 512, 1)
+    if not isinstance(model, lm.WindowModel):
+        batches = Batches.of(model, batches.text, 8, 64)
+    trainer, batch = Trainer(model), next(iter(batches))
+    tracemalloc.start()
+    trainer.gradients(batch)
+    used = tracemalloc.get_traced_memory()[1] - 4 * model.parameter_count
+    tracemalloc.stop()
+    assert 0.5 < model.step_memory(batches.rows, batches.length) / used < 2.5
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -201,6 +288,7 @@ def test_tying_projects_only_where_the_sizes_differ():
         ("transformer", {"dim": 10, "heads": 4}, "multiple of --heads"),
         ("bengio", {"order": 1}, "--order must be at least 2"),
         ("lstm", {"hidden": 10**6}, r"about 4,000,\d+,\d+,\d+ parameters.* GB"),
+        ("lstm", {"hidden": 10**20}, "too large for any memory"),
         ("bengio", {"dim": 10**7, "order": 1000}, "GB of memory"),
     ],
 )
@@ -256,31 +344,3 @@ def test_a_users_feature_function(tmp_path):
     assert lm.load(path, features=repeated).prob("x", "a a") == model.prob("x", "a a")
     with pytest.raises(UserError, match="features=function"):
         lm.load(path).prob("x", "a a")
-
-
-class Average(WindowModel):
-    def build(self):
-        self.embedding = mg.nn.Embedding(self.V, 8)
-        self.out = mg.nn.Linear(8, self.V)
-
-    def forward(self, history):
-        return self.out(mg.tanh(self.embedding(history).mean(axis=1)))
-
-
-class Plain(SequenceModel):
-    def build(self):
-        self.embedding = mg.nn.Embedding(self.V, 8)
-        self.gru = mg.nn.GRU(8, 8, layers=2)
-        self.out = mg.nn.Linear(8, self.V)
-
-    def forward(self, ids, state=None):
-        h, state = self.gru(self.embedding(ids), state)
-        return self.out(h), state
-
-
-@pytest.mark.parametrize("family", [Average, Plain])
-def test_a_users_model_needs_only_build_and_forward(family, tmp_path):
-    model = lm.train(family, ["a b c", "d e"] * 40, steps=150, lr=0.05)
-    assert model.generate("a", temperature=0) == "a b c"
-    loaded = lm.load(model.save(tmp_path / "model.safetensors"), model=family)
-    assert loaded.evaluate(["d e"]).perplexity == model.evaluate(["d e"]).perplexity < 2

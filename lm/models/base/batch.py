@@ -1,24 +1,25 @@
 """A batch of predictions, and the ways to cut one out of a text. All of it stays on the host."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lm.text import BOUNDARY, Text
 
+Inputs = Any  # what `forward` reads: an array or, for birnn, a tuple of arrays
+
 
 class Batch(NamedTuple):
     """Token ids to read and to predict.
 
-    For a window model, `inputs` (rows, n - 1) predict `targets` (rows,). For the others both are
-    (rows, time), and a row's target at t is the token that follows its input at t.
+    For a window model, `inputs` (rows, n - 1) predict `targets` (rows,). For a sequence model both
+    are (rows, time), and a row's target at t is the token that follows its input at t.
     """
 
-    inputs: np.ndarray
+    inputs: Inputs
     targets: np.ndarray
-    scored: np.ndarray | None = None  # bool, like `targets`: False for padding. None: all count
-    lengths: np.ndarray | None = None  # (rows,): the inputs of each row that aren't padding
+    scored: np.ndarray | None = None  # a mask like `targets`: False for padding. None: all count
     fresh: bool = True  # False if each row carries on from the same row of the batch before
 
     @property
@@ -28,9 +29,14 @@ class Batch(NamedTuple):
 
     def rows(self, which: slice) -> "Batch":
         """Some of the rows."""
+        many = isinstance(self.inputs, tuple)
+        inputs = tuple(each[which] for each in self.inputs) if many else self.inputs[which]
         scored = None if self.scored is None else self.scored[which]
-        lengths = None if self.lengths is None else self.lengths[which]
-        return Batch(self.inputs[which], self.targets[which], scored, lengths, self.fresh)
+        return Batch(inputs, self.targets[which], scored, self.fresh)
+
+    def unpadded(self, values: np.ndarray) -> np.ndarray:
+        """From `values` with an entry for each target, those that aren't padding: (size, ...)."""
+        return values[np.ones(self.targets.shape, bool) if self.scored is None else self.scored]
 
 
 def tokens_at(text: Text, positions: np.ndarray) -> np.ndarray:
@@ -46,10 +52,10 @@ def within_line(history: np.ndarray) -> np.ndarray:
     return np.where(earlier, BOUNDARY, history)
 
 
-def windows(text: Text, positions: np.ndarray, width: int) -> Batch:
-    """Predict the tokens at `positions`, each from the `width` tokens before it."""
+def histories(text: Text, positions: np.ndarray, width: int) -> np.ndarray:
+    """The `width` tokens before each of the positions: (positions, width)."""
     history = tokens_at(text, positions[:, None] + np.arange(-width, 0))
-    return Batch(within_line(history) if text.unit == "line" else history, text.ids[positions])
+    return within_line(history) if text.unit == "line" else history
 
 
 def pieces(text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
@@ -57,7 +63,7 @@ def pieces(text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
     lengths = stops - starts
     ids = tokens_at(text, starts[:, None] + np.arange(-1, lengths.max()))
     scored = np.arange(lengths.max()) < lengths[:, None]
-    return Batch(ids[:, :-1], ids[:, 1:], None if scored.all() else scored, lengths)
+    return Batch(ids[:, :-1], ids[:, 1:], None if scored.all() else scored)
 
 
 def units(text: Text) -> tuple[np.ndarray, np.ndarray]:

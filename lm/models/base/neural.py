@@ -1,6 +1,7 @@
-"""A language model that is a minigrad Module: its parameters, its loss and its file."""
+"""A language model that is a minigrad Module: from a family's `forward` to losses and files."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self
@@ -12,10 +13,10 @@ from lm.core import LanguageModel, ModelFile
 from lm.core.files import Arrays
 from lm.errors import UserError
 from lm.memory import check_memory
-from lm.models.base.batch import Batch
-from lm.models.base.logits import Affine, Logits, cross_entropy
-from lm.models.base.options import EmbeddingOptions
-from lm.models.base.parts import weights
+from lm.models.base.batch import Batch, Inputs
+from lm.models.base.layers import weights
+from lm.models.base.mistakes import construct
+from lm.models.base.options import EmbeddingOptions, Settings, Task
 from lm.tables import show_token
 from lm.text import BOUNDARY, START_TOKEN, Text, Vocabulary
 
@@ -52,36 +53,73 @@ class NeuralModel(LanguageModel, mg.nn.Module):
     @classmethod
     def for_text(cls, vocabulary: Vocabulary, text: Text, options: Any) -> Self:
         """A new model to train on `text`. It starts out as the text's unigram model."""
-        model = cls(vocabulary, text.unit, options)
+        model = construct(cls, vocabulary, text.unit, options)
         model.start_as_unigram(text)
         return model
 
-    # What a family implements
+    # What a family implements. WindowModel and SequenceModel supply `logits` and `whole`.
 
     def build(self) -> None:
         """Make the parameters, from `self.V` and `self.options`."""
         raise UserError(f"{type(self).__name__} needs a build() method")
 
-    def size(self) -> int:
-        """About how many parameters `build` will make, so that too many are refused first."""
-        return 0
-
-    def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        """The logits for the targets of a batch that count, and the state after it."""
+    def logits(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
+        """Call `forward` on a batch's inputs: V logits for each target, and the state after."""
         raise NotImplementedError
 
     def whole(self, text: Text) -> Batch:
         """All of a text as one batch."""
         raise NotImplementedError
 
+    @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        """The sizes that `lm train` gives the model, where the user gives none."""
+        return {}
+
+    @classmethod
+    def default_training(cls, task: Task, usual: Settings) -> Settings:
+        """The same for the batch and the optimizer, given those that suit most models."""
+        return usual
+
+    # All training, scoring and sampling go through these two. They, and so `forward`, can be
+    # compiled: the shapes in them depend on their arguments' shapes, never on their values.
+
+    def token_losses(
+        self, inputs: Inputs, targets: np.ndarray, state: State
+    ) -> tuple[mg.Tensor, State]:
+        """-log p of each target in nats, padding included, and the state after the inputs."""
+        logits, state = self.logits(inputs, state)
+        return mg.cross_entropy(logits, targets, reduction="none"), state
+
+    def next_log_probs(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
+        """log p (batch, V) of the token that follows each row, and the state after the inputs."""
+        logits, state = self.logits(inputs, state)
+        return mg.log_softmax(logits if logits.ndim == 2 else logits[:, -1]), state
+
+    def batch_loss(self, batch: Batch, state: State = None) -> tuple[mg.Tensor, State]:
+        """The mean loss of the targets that aren't padding, and the state for the next batch."""
+        losses, state = self.token_losses(batch.inputs, batch.targets, state)
+        if batch.scored is None:
+            return losses.mean(), state
+        return mg.where(batch.scored, losses, 0).sum() / batch.scored.sum(dtype=losses.dtype), state
+
+    def loss(self, text: str | Text) -> mg.Tensor:
+        """The mean loss of a sentence, as a Tensor to differentiate or to draw."""
+        if isinstance(text, str):
+            text = Text.from_string(text, self.vocabulary, self.unit)
+        text.check_vocabulary(self.vocabulary)
+        if not len(text):
+            raise UserError("the text holds no tokens, so it has no loss")
+        return self.batch_loss(self.whole(text))[0].named("loss")
+
     def estimate(self, text: Text) -> float:
         """The mean loss on a text, by a quicker route than the exact one if there is any."""
         return -float(self.log_probs(text).mean())
 
-    # The two ends of a network
+    # The two ends of a network: the embeddings, and the output layer
 
     def add_embeddings(self) -> None:
-        """M (V, d)."""
+        """Make M (V, d), with a row for each token."""
         self.M = mg.nn.Parameter(self.options.init_scale * mg.randn(self.V, self.options.dim))
 
     def embed(self, ids: np.ndarray) -> mg.Tensor:
@@ -90,35 +128,35 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     @property
     def outputs(self) -> int:
-        """The columns of an output matrix: V, or when it is tied to M, d."""
+        """The columns of an output matrix: V, or with tied weights d."""
         return self.options.dim if self.options.tie else self.V
 
     def add_output(self, n_in: int) -> None:
-        """W_o (n_in, V) and b (V,). Tied, W_o is (n_in, d), and not needed if n_in is d already."""
+        """Make W_o (n_in, V) and b (V,). Tied, W_o is (n_in, d), and left out if n_in is d."""
         needless = self.options.tie and n_in == self.options.dim
         self.W_o = None if needless else weights(n_in, self.outputs)
         self.b = self.new_bias(self.V)
 
-    def output(self, h: mg.Tensor) -> Logits:
-        """h W_o + b after dropout; tied, h W_o Mᵀ + b."""
-        if self.W_o is None:
-            return Affine([self.drop(h)], [self.M.T], self.b)
-        return self.affine([self.drop(h)], [self.W_o])
-
-    def affine(self, xs: list[mg.Tensor], Ws: list[mg.Tensor]) -> Logits:
-        """b + Σ_i x_i W_i. Tied, the sum is a predicted embedding, and is scored against M."""
+    def output(self, h: mg.Tensor) -> mg.Tensor:
+        """The logits h W_o + b, after dropout; tied, h W_o Mᵀ + b."""
+        h = self.drop(h)
         if not self.options.tie:
-            return Affine(xs, Ws, self.b)
-        predicted = sum(map(mg.affine, xs[1:], Ws[1:]), start=mg.affine(xs[0], Ws[0]))
-        return Affine([predicted], [self.M.T], self.b)
+            return mg.affine(h, self.W_o, self.b).named("logits")
+        return self.to_logits(h if self.W_o is None else mg.affine(h, self.W_o))
+
+    def to_logits(self, y: mg.Tensor) -> mg.Tensor:
+        """y + b. With tied weights, y is a predicted embedding, and the logits are y Mᵀ + b."""
+        if self.options.tie:
+            return mg.affine(y, self.M.T, self.b).named("logits")
+        return y if self.b is None else y + self.b
 
     def new_bias(self, units: int) -> mg.Tensor | None:
         return mg.nn.Parameter(mg.zeros(units)) if self.options.bias else None
 
     def drop(self, x: mg.Tensor, p: float | None = None) -> mg.Tensor:
-        """Dropout while training, by default at the model's rate."""
-        p = self.options.dropout if p is None else p
-        return mg.dropout(x, p) if self.training and p else x
+        """Dropout in training, by default at the model's rate. If locked, one mask for all time."""
+        axis = 1 if getattr(self.options, "locked_dropout", False) else None
+        return mg.dropout(x, self.options.dropout if p is None else p, self.training, axis)
 
     def start_as_unigram(self, text: Text) -> None:
         """Set b to the log frequencies, which would otherwise take many steps to learn."""
@@ -130,40 +168,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         with mg.no_grad():
             self.b[...] = np.log(counts / counts.sum()).astype(self.b.dtype)
 
-    # Losses
-
-    def check_logits(self, logits: object, *positions: int) -> None:
-        """Too many columns would go unnoticed, and take probability from the real tokens."""
-        shape = getattr(logits, "shape", None)
-        if not isinstance(logits, Affine) and shape != (*positions, self.V):
-            raise UserError(
-                f"{type(self).__name__}.forward must give logits of shape {(*positions, self.V)}, "
-                f"with a column for each of the V tokens, but gave {shape or type(logits).__name__}"
-            )
-
-    def batch_loss(
-        self, batch: Batch, state: State = None, reduction: str = "mean"
-    ) -> tuple[mg.Tensor, State]:
-        """The cross-entropy of a batch in nats, and the state for the next to go on from."""
-        logits, state = self.logits(batch, state)
-        targets = batch.targets if batch.scored is None else batch.targets[batch.scored]
-        return cross_entropy(logits, targets, reduction), state
-
-    def loss(self, text: str | Text) -> mg.Tensor:
-        """The mean loss of a sentence, as a Tensor to differentiate or to draw."""
-        if isinstance(text, str):
-            text = Text.from_string(text, self.vocabulary, self.unit)
-        text.check_vocabulary(self.vocabulary)
-        if not len(text):
-            raise UserError("the text holds no tokens, so it has no loss")
-        return self.batch_loss(self.whole(text))[0].named("loss")
-
-    def label(self, index: int, table: mg.Tensor | None) -> str:
-        """How a drawing shows a row of an embedding table or, with no table, a target."""
-        if table is not None and len(table) != self.V:
-            return str(index)
-        read = table is not None and index == BOUNDARY
-        return START_TOKEN if read else show_token(self.vocabulary.tokens[index])
+    # Scoring and drawing
 
     @contextlib.contextmanager
     def scoring(self) -> Iterator[None]:
@@ -179,15 +184,29 @@ class NeuralModel(LanguageModel, mg.nn.Module):
                 self.train()
 
     def positions_at_once(self) -> int:
-        """How many positions to score together: few enough that even plain logits stay small."""
+        """How many positions to score together: few enough that their logits stay small."""
         return min(max(2**23 // self.V, 64), 2048)
 
-    # Size and files
+    def label(self, index: int, table: mg.Tensor | None) -> str:
+        """How a drawing shows a row of an embedding table or, with no table, a target."""
+        if table is not None and len(table) != self.V:
+            return str(index)
+        read = table is not None and index == BOUNDARY
+        return START_TOKEN if read else show_token(self.vocabulary.tokens[index])
 
-    def step_memory(self, rows: int, length: int) -> int:
-        """Roughly how many bytes a training step needs for its logits and its layers' values."""
-        widths = sum(shape[-1] for shape in self.blocks().values() if len(shape) > 1)
-        return 4 * rows * length * (self.V + 2 * widths)
+    # Memory and files
+
+    def size(self) -> int:
+        """How many parameters `build` makes, found by building a copy that takes no memory."""
+        try:
+            with mg.shapes_only():
+                twin = copy.deepcopy(self, {id(self.vocabulary): self.vocabulary})
+                twin.build()
+        except MemoryError as error:
+            raise UserError(f"this {self.name} is too large for any memory: {error}") from None
+        except Exception:  # it may need its weights' values; if it is faulty, the real build says
+            return 0
+        return twin.parameter_count
 
     def _check_size(self) -> None:
         size = self.size()
@@ -197,6 +216,17 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         else:
             advice = "Make it narrower, or give a --max-vocab"
             check_memory(BYTES_TO_TRAIN * size, f"training {what}", advice)
+
+    def step_memory(self, rows: int, length: int) -> int:
+        """Roughly how many bytes a training step needs, beyond the weights and their gradients.
+
+        At each position, every weight matrix has its inputs and its outputs, among them the V
+        logits. Each is a float32 that is there about four times, with its activation and gradients.
+        """
+        matrices = [(p.shape[-2], p.size // p.shape[-2]) for p in self.parameters() if p.ndim > 1]
+        logits = self.V * max(sum(n_out == self.V for _, n_out in matrices), 1)
+        units = sum(n for shape in matrices for n in shape if n != self.V)
+        return 16 * rows * length * (logits + units)
 
     def blocks(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(p.shape) for name, p in self.named_parameters()}
@@ -219,15 +249,15 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     @classmethod
     def from_arrays(cls, vocabulary: Vocabulary, unit: str, options: Any, arrays: Arrays) -> Self:
-        with own_randomness(0):
-            model = cls(vocabulary, unit, options)
+        with fork_rng(0):
+            model = construct(cls, vocabulary, unit, options)
         model.load_state_dict(arrays)
         return model
 
 
 @contextlib.contextmanager
-def own_randomness(seed: int) -> Iterator[None]:
-    """Seed minigrad for a while, and leave the caller's random numbers as they were."""
+def fork_rng(seed: int) -> Iterator[None]:
+    """Seed minigrad inside the block, and leave the caller's random numbers as they were."""
     before = mg.get_rng_state()
     mg.seed(seed)
     try:

@@ -1,7 +1,7 @@
 """The options that several neural families have.
 
 These defaults hold for a model that is built directly. `lm.train` replaces some of them with
-ones that suit the text: see lm/training/defaults.py.
+ones that suit the text, from each family's `default_options`.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,30 @@ from lm.errors import UserError
 from lm.options import BaseOptions, flag, option, specs
 
 MAX_HISTORY = 4096  # tokens, for --order, --span and --width
+
+Settings = dict[str, Any]  # options by keyword
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a family chooses its defaults from."""
+
+    size: int  # tokens in the training text
+    words: bool  # False for characters and bytes
+    unit: str
+    given: Settings  # what the user asked for
+
+    @property
+    def width(self) -> int:
+        """The number of units in a layer that so much text can train."""
+        return 64 if self.size < 20_000 else 256 if self.words and self.size >= 300_000 else 128
+
+    @property
+    def embeddings(self) -> Settings:
+        """Most words are rare, and gain from tying. Letters are few, and all well trained."""
+        if self.words:
+            return {"tie": True, "init_scale": 0.05}
+        return {"init_scale": 1.0, "input_dropout": 0.0}
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ Training, scoring and sampling all call the one `forward`, on pieces of differen
 model sees the same history in all three.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.models.base.batch import Batch, by_length, cut_up, pieces, units
-from lm.models.base.logits import Logits, log_distribution, pick
+from lm.models.base.batch import Batch, Inputs, by_length, cut_up, pieces, units
+from lm.models.base.mistakes import check_logits
 from lm.models.base.neural import NeuralModel, State, map_state
 from lm.text import BOUNDARY, Text
 
@@ -24,7 +24,7 @@ class SequenceModel(NeuralModel):
 
     longest_piece: ClassVar[int] = 2048  # how many tokens of a row to score in one call
 
-    def forward(self, ids: np.ndarray, state: State = None) -> tuple[Logits, State]:
+    def forward(self, ids: np.ndarray, state: State = None) -> tuple[mg.Tensor, State]:
         """Read ids (batch, time): logits (batch, time, V), and the state after the last token.
 
         Reading a text in pieces, each with the state from the one before, must give the same
@@ -32,20 +32,22 @@ class SequenceModel(NeuralModel):
         """
         raise UserError(f"{type(self).__name__} needs a forward(ids, state) method")
 
-    def drop(self, x: mg.Tensor, p: float | None = None) -> mg.Tensor:
-        """With `locked_dropout`, a row loses the same units at every time."""
-        p = self.options.dropout if p is None else p
-        if self.training and p and getattr(self.options, "locked_dropout", False):
-            return mg.dropout(x, p, shared_axis=1)
-        return super().drop(x, p)
+    def receptive_field(self) -> int | None:
+        """How many of the last tokens a prediction can depend on, if there is a limit."""
+        return None
 
-    def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        result = self(batch.inputs, state)
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """A subclass that changes the network may see further than its parent does."""
+        super().__init_subclass__(**keywords)
+        if {"build", "forward"} & set(vars(cls)) and "receptive_field" not in vars(cls):
+            cls.receptive_field = SequenceModel.receptive_field  # type: ignore[method-assign]
+
+    def logits(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
+        result = self(inputs, state)
         if not isinstance(result, tuple) or len(result) != 2:
             raise UserError(f"{type(self).__name__}.forward must return a pair: logits, state")
-        logits, state = result
-        self.check_logits(logits, *batch.inputs.shape)
-        return logits if batch.scored is None else pick(logits, batch.scored), state
+        check_logits(self, result[0], (*inputs.shape, self.V))
+        return result
 
     def whole(self, text: Text) -> Batch:
         return pieces(text, *units(text))
@@ -73,9 +75,10 @@ class SequenceModel(NeuralModel):
         while len(starts):
             time = min(max(self.positions_at_once() // len(starts), 1), self.longest_piece)
             ends = np.minimum(starts + time, stops)
-            losses, state = self.batch_loss(pieces(text, starts, ends), state, "none")
+            batch = pieces(text, starts, ends)
+            losses, state = self.token_losses(batch.inputs, batch.targets, state)
             positions = starts[:, None] + np.arange(time)
-            result[positions[positions < ends[:, None]]] = -losses.numpy().ravel()
+            result[positions[positions < ends[:, None]]] = -batch.unpadded(losses.numpy())
             going = np.flatnonzero(ends < stops)
             if 0 < len(going) < len(starts):
                 state = _rows_of(state, going)
@@ -87,6 +90,17 @@ class SequenceModel(NeuralModel):
     def start(self) -> list[State]:
         return [None]
 
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
+        """Read in pieces, and only the tokens that can matter."""
+        if self.unit == "line":
+            ids = ids[np.flatnonzero(ids == BOUNDARY)[-1] :]
+        ids = ids[-(self.receptive_field() or len(ids)) :]
+        state, time = None, min(self.positions_at_once(), self.longest_piece)
+        with self.scoring():
+            for start in range(0, len(ids), time):
+                log_probs, state = self.next_log_probs(ids[None, start : start + time], state)
+        return log_probs.numpy(), [state]
+
     def advance(self, state: list[State], ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
         if self.unit == "line" and BOUNDARY in ids.tolist():
             state = self._restart(state, ids == BOUNDARY)
@@ -94,8 +108,8 @@ class SequenceModel(NeuralModel):
             rows = [self.advance([own], ids[i : i + 1]) for i, own in enumerate(state)]
             return np.concatenate([row for row, _ in rows]), [own for _, (own,) in rows]
         with self.scoring():
-            logits, after = self(ids[:, None], state[0])
-            return log_distribution(logits)[:, 0], [after]
+            log_probs, after = self.next_log_probs(ids[:, None], state[0])
+        return log_probs.numpy(), [after]
 
     def select(self, state: list[State], rows: np.ndarray) -> list[State]:
         return [_rows_of(state[0], rows)] if len(state) == 1 else [state[row] for row in rows]

@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import minigrad as mg
 from lm.errors import UserError
-from lm.models.base.batch import Batch, windows, within_line
-from lm.models.base.logits import Logits, log_distribution
+from lm.models.base.batch import Batch, Inputs, histories, within_line
+from lm.models.base.mistakes import check_logits
 from lm.models.base.neural import NeuralModel, State
 from lm.models.base.options import WindowOptions
 from lm.text import BOUNDARY, Text
@@ -17,7 +18,7 @@ class WindowModel(NeuralModel):
 
     Options: ClassVar[type[Any]] = WindowOptions
 
-    def forward(self, history: np.ndarray) -> Logits:
+    def forward(self, history: np.ndarray) -> mg.Tensor:
         """From ids (batch, n - 1), the oldest first, to the next token's logits (batch, V)."""
         raise UserError(f"{type(self).__name__} needs a forward(history) method")
 
@@ -26,21 +27,29 @@ class WindowModel(NeuralModel):
         """n - 1, the number of tokens in a history."""
         return self.options.order - 1
 
-    def logits(self, batch: Batch, state: State) -> tuple[Logits, State]:
-        logits = self(batch.inputs)
-        self.check_logits(logits, len(batch.inputs))
+    def inputs_for(self, history: np.ndarray) -> np.ndarray:
+        """What `forward` is given. A model that reads features of the history finds them here."""
+        return history
+
+    def logits(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
+        logits = self(inputs)
+        check_logits(self, logits, (len(inputs), self.V))
         return logits, None
 
+    def batch_at(self, text: Text, positions: np.ndarray) -> Batch:
+        """Predict the tokens at `positions`, each from the window before it."""
+        return Batch(self.inputs_for(histories(text, positions, self.window)), text.ids[positions])
+
     def whole(self, text: Text) -> Batch:
-        return windows(text, np.arange(len(text)), self.window)
+        return self.batch_at(text, np.arange(len(text)))
 
     def log_probs(self, text: Text) -> np.ndarray:
         result, size = np.empty(len(text)), self.positions_at_once()
         with self.scoring():
             for start in range(0, len(text), size):
-                positions = np.arange(start, min(start + size, len(text)))
-                losses, _ = self.batch_loss(windows(text, positions, self.window), None, "none")
-                result[positions] = -losses.numpy()
+                batch = self.batch_at(text, np.arange(start, min(start + size, len(text))))
+                losses, _ = self.token_losses(batch.inputs, batch.targets, None)
+                result[start : start + size] = -losses.numpy()
         return result
 
     # Token by token, the state is the history itself.
@@ -48,12 +57,15 @@ class WindowModel(NeuralModel):
     def start(self) -> np.ndarray:
         return np.full((1, self.window), BOUNDARY)
 
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.advance(np.append(self.start(), ids[:-1])[None, -self.window :], ids[-1:])
+
     def advance(self, state: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         history = np.concatenate([state[:, 1:], ids[:, None]], axis=1)
         if self.unit == "line":
             history = within_line(history)
         with self.scoring():
-            return log_distribution(self(history)), history
+            return self.next_log_probs(self.inputs_for(history), None)[0].numpy(), history
 
     def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return state[rows]

@@ -102,6 +102,9 @@ class NGram(LanguageModel):
     def start(self) -> np.ndarray:
         return np.full((1, self.options.order - 1), ABSENT, dtype=np.int64)
 
+    def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return super().prefill(ids[-self.options.order :])  # no earlier token matters
+
     def advance(self, state: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state = self.backoff.read(state, np.asarray(ids), self.unit)
         return np.array([self.backoff.distribution(history) for history in state]), state
