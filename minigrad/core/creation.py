@@ -23,7 +23,7 @@ _shapes_only = ContextVar("shapes_only", default=False)
 
 @contextmanager
 def shapes_only() -> Iterator[None]:
-    """Inside `with shapes_only():`, new tensors take no room, and their values mean nothing."""
+    """Inside `with shapes_only():`, zeros, ones, rand and randn take no room and hold no values."""
     token = _shapes_only.set(True)
     try:
         yield
@@ -67,7 +67,7 @@ def tensor(
         raise TypeError(f"a tensor holds real numbers or booleans, not {dtype}")
     if requires_grad and dtype not in (np.float32, np.float64):
         raise TypeError(f"only float32 and float64 tensors can have gradients, not {dtype}")
-    if _shapes_only.get():
+    if isinstance(data, _Hollow):
         array = _Hollow(data.shape, dtype)
     else:
         array = backend.copy_to(data, device or backend.get_device(), dtype.type)

@@ -167,6 +167,29 @@ def test_the_state_has_one_shape_from_the_second_token_on(name):
     assert sizes[1:] == [sizes[-1]] * 19
 
 
+@pytest.mark.parametrize("name", NEURAL)
+def test_batches_of_one_shape_run_the_same_ops_whatever_their_tokens_and_padding(name):
+    def ops(lines):
+        batch, seen = model.whole(Text.from_string(lines, VOCABULARY, "line")), []
+        with mg.observe(lambda event: seen.append((event.op.name, event.results[0].shape))):
+            _, state = model.batch_loss(batch)
+            model.next_log_probs(batch.inputs, state)
+        return seen
+
+    model = small(name, "line")
+    assert ops(["a b c d", "a", "e e e"]) == ops(["b b", "c a", "d d e a"]) != []
+
+
+@pytest.mark.parametrize("name", ["feedforward", "bengio", "cnn"])
+def test_hidden_layers_start_with_no_bias_and_weights_within_their_bound(name):
+    family = MODELS[name]
+    start = family(VOCABULARY, "line", family.Options(layers=2)).state_dict()
+    del start["M"]
+    for values in start.values():
+        bound = 0 if values.ndim == 1 else (values.size / values.shape[-1]) ** -0.5
+        assert np.abs(values).max() == pytest.approx(bound, rel=0.05)
+
+
 def spy_on_reading(model, monkeypatch):
     """The list of the shapes of the inputs that reach the model from now on."""
     shapes, logits = [], model.logits

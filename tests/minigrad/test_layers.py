@@ -242,6 +242,7 @@ def test_layers_too_large_for_any_machine_are_built_as_shapes_only():
     with mg.shapes_only():
         layers = mg.nn.Sequential(mg.nn.Linear(10**7, 10**7), mg.nn.LayerNorm(10**13))
         table = mg.nn.Parameter(0.1 * mg.randn(10**7, 10**6))
+        assert mg.tensor([2, 3]).tolist() == [2, 3]  # a constant may outlive the block, in a cache
     assert [p.size for p in layers.parameters()] == [10**14, 10**7, 10**13, 10**13]
     assert table.shape == (10**7, 10**6) and mg.get_rng_state() == before
     assert mg.zeros(2).tolist() == [0, 0]
