@@ -50,12 +50,22 @@ class Tokeniser:
             return list(text)
         if self.kind == "byte":
             return [BYTE_TOKENS[byte] for byte in text.encode("utf-8", "replace")]
-        words_of = _punctuation_pattern(text).findall if self.split_punctuation else str.split
+        words_of = _punctuation_pattern(text).findall if self.split_punctuation else self.words
         tokens: list[str] = []
         for line in text.split(LINE_BREAK):
             tokens += words_of(line)
             tokens.append(LINE_BREAK)
         return tokens[:-1]
+
+    def words(self, line: str) -> list[str]:
+        return line.split()
+
+
+class AsciiSpaceTokeniser(Tokeniser):
+    """Splits at ASCII white space alone, as KenLM does, so a word may hold a no-break space."""
+
+    def words(self, line: str) -> list[str]:
+        return re.findall(r"\S+", line, re.ASCII)
 
 
 def _punctuation_pattern(text: str) -> re.Pattern[str]:

@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -16,6 +17,7 @@ from lm.text.tokens import (
     MARKERS,
     UNKNOWN,
     UNKNOWN_TOKEN,
+    AsciiSpaceTokeniser,
     Tokeniser,
 )
 
@@ -33,6 +35,8 @@ class Vocabulary:
         kept = dict.fromkeys(token for token in types if token not in MARKERS)
         if self.kind == "byte" and (strays := kept.keys() - BYTE_VALUES.keys()):
             raise UserError(f"{min(strays)!r} is not a byte, in a vocabulary of bytes")
+        if self.kind == "word" and re.search(r"[^\S \t-\r]", "".join(kept)):  # another toolkit's
+            self.tokeniser = AsciiSpaceTokeniser(**dataclasses.asdict(self.tokeniser))
         self.tokens = [END_TOKEN, UNKNOWN_TOKEN, *kept]
         self._ids = {token: i for i, token in enumerate(self.tokens)} | MARKERS
 

@@ -4,6 +4,7 @@ import csv
 import gzip
 import math
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,7 @@ SAVED = {
     "spaces": SMALL.replace("\t", "  ").replace("\n", " \n").rstrip(),
     "comments": "Made for a test\n\n" + SMALL.replace("\n\n", "\n").replace("1=", " 1=  "),
     "capitals": SMALL.replace("<unk>", "<UNK>"),
+    "capital markers": SMALL.replace("s>", "S>"),
     "padding": SMALL.replace("2=3", "2=5").replace("b </s>", "b </s>\n-1 <s> <s> -3\n-1 </s> a"),
 }
 
@@ -95,10 +97,36 @@ def test_a_file_without_unk_gives_it_what_kenlm_does(read):
         model.fraction("a")
 
 
+def test_a_file_without_the_end_marker_is_scored_without_markers(read, tmp_path, caplog):
+    text = SMALL.replace("1=5", "1=4").replace("2=3", "2=2")
+    first = read(text.replace("-1\t</s>\n", "").replace("-0.4\tb </s>\n", ""))
+    assert "has no </s>" in caplog.text
+    for model in (first, lm.load(first.save(tmp_path / "saved.safetensors"))):
+        assert model.evaluate(["a b"]).perplexity == pytest.approx(10**0.1)
+
+
+@pytest.mark.parametrize("word", ["New\xa0York", "x\u3000y", "\xa0", "x\u2028y"])
+def test_a_word_may_hold_a_space_that_is_not_ascii(read, word, tmp_path):
+    unpruned = (
+        SMALL.replace("b b a", "<s> a a")
+        .replace("2=3", "2=4")
+        .replace("a b\n-0.4", "a b\n-1\ta a\n-0.4")
+    )
+    first = read(re.sub(r"\bb\b", word, unpruned))
+    saved, exported = first.save(tmp_path / "m.safetensors"), first.to_arpa(tmp_path / "m.arpa")
+    for model in (first, lm.load(saved), lm.load(exported)):
+        assert log10_scores(model, f"a {word}") == pytest.approx(EXPECTED["a b"])
+        assert model.score(f"a {word}").log_prob == pytest.approx(-0.7 * math.log(10))
+    kenlm = pytest.importorskip("kenlm")
+    assert kenlm.Model(str(exported)).score(f"a {word}") == pytest.approx(-0.7)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("\\data\\", "", "is not an ARPA file"),
+        ("\\data\\", "iARPA\n\n\\data\\", "compile-lm --text yes"),
+        ("\\data\\", "qARPA\n\n\\data\\", "quantised"),
         ("\\end\\", "", "is cut short"),
         ("-0.3\ta b\n", "", r"\[5, 2, 2\] n-grams.*header says \[5, 3, 2\]"),
         ("-0.3\ta b", "-0.3\ta c", "line 15: 'c' is not among the 1-grams"),
@@ -158,6 +186,20 @@ def test_kenlm_scores_our_export_as_we_do(options, unit, tmp_path):
     for line in TEST:
         expected = [score for score, _, _ in theirs.full_scores(line)]
         np.testing.assert_allclose(log10_scores(model, line), expected, atol=1e-5)
+
+
+def test_kenlm_reads_orders_2_to_6_as_the_manual_says(tmp_path):
+    kenlm = pytest.importorskip("kenlm")
+
+    def theirs(order):
+        return kenlm.Model(str(fit(TRAIN, order=order).to_arpa(tmp_path / f"{order}.arpa")))
+
+    for order in (2, 6):
+        ours = log10_scores(fit(TRAIN, order=order), TEST[0]).sum()
+        assert theirs(order).score(TEST[0]) == pytest.approx(ours, abs=1e-4)
+    for order, reason in [(1, "at least a bigram"), (7, "KENLM_MAX_ORDER")]:
+        with pytest.raises(OSError, match=reason):
+            theirs(order)
 
 
 @pytest.mark.skipif(not KENLM_MODELS.is_dir(), reason="no arpa folder beside LM_DATA")

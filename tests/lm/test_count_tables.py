@@ -3,8 +3,10 @@
 import csv
 import io
 import math
+from collections import Counter
 from fractions import Fraction as F
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ import lm
 from lm.cli import main
 from lm.errors import UserError
 from lm.models.ngram import NGram
-from tests.lm.counted import quick
+from tests.lm.counted import SMOOTHED, fit, quick, zipf_lines
 
 FOLLOWERS = {
     "I": {"finished": 40, "work": 20, "saw": 30},
@@ -111,6 +113,8 @@ SAVED = {
     "list from uniq -c": "".join(f"{c:7} {h} {w}\n" for h, w, c in LIST),
     "typed list": "Table 1\n" + as_text(LIST).replace(",", ", "),
     "list with a title": "Table, 1\n" + as_text([["first", "second", "count"], *LIST]),
+    "labelled corner": as_text([["word", *WORDS], *GRID[1:]]),
+    "grid with notes": as_text([[*GRID[0], "Notes"], [*GRID[1], "the commonest"], *GRID[2:]]),
 }
 
 
@@ -121,6 +125,52 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
     for h, followers in FOLLOWERS.items():
         for w in WORDS:
             assert model.fraction(w, h) == F(followers.get(w, 0), sum(followers.values()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bigram,count,docs\nwe row,30,4\nwe sail,10,2",
+        "bigram,docs,count\nwe row,4,30\nwe sail,2,10",
+        "bigram,tags,count\nwe row,PRP VB,30\nwe sail,PRP VB,10",
+        "bigram,count,frequency\nwe row,30,0.75\nwe sail,10,0.25",
+        "w1,w2,count,rank\nwe,row,30,1\nwe,sail,10,2",
+        "w1,w2,n,rank\nwe,row,30,1\nwe,sail,10,2",
+        "w1,w2,n,p\nwe,row,30,75%\nwe,sail,10,25%",
+        "w1,w2,docs,count\nwe,row,4,30\nwe,sail,2,10",
+        "w1,w2,count,country\nwe,row,30,UK\nwe,sail,10,US",
+        "rank,a,b,freq\n1,we,row,30\n2,we,sail,10",
+        "count,w1,w2\n30,we,row\n10,we,sail",
+        "count,w1,w2,rank\n30,we,row,1\n10,we,sail,2",
+        ",w1,w2,count\n7,we,row,30\n3,we,sail,10",  # pandas, in its several ways
+        ",w1,w2,n\n0,we,row,30\n1,we,sail,10",
+        ",bigram,count,docs,rank\n0,we row,30,4,1\n1,we sail,10,2,2",
+        ",Unnamed: 0,bigram,count\n0,0,we row,30\n1,1,we sail,10",
+        ",0,1,2\n0,we,row,30\n1,we,sail,10",
+        "0,1,2\nwe,row,30\nwe,sail,10",
+        ",count\nwe row,30\nwe sail,10",
+        ",0\nwe row,30\nwe sail,10",
+        ",,0\nwe,row,30\nwe,sail,10",
+        "w1,w2,count,notes\nwe,row,30,\nwe,sail,10,seen 2 times",
+        "w1,w2,note,count\nwe,row,common,30\nwe,sail,rare,10",
+        "w1,w2,count,why\nwe,row,30\nwe,sail,10,rare",
+        "w1,w2,count\nwe,row,30,common\nwe,sail,10,rare",
+        'bigram,count,notes\nwe row,30,"see page 2,\nand 3"\nwe sail,10,',
+        'bigram\tnotes\tcount\nwe row\t"two\nlines"\t30\nwe sail\t\t10',
+        "we,row,30,\nwe,sail,10,rare",
+        "we\xa0row,30\nwe sail,10",
+    ],
+)
+def test_a_list_may_have_other_columns(read, text):
+    model = read(text)
+    assert model.vocabulary.tokens[2:] == ["row", "sail", "we"]
+    assert model.fraction("row", "we") == F(3, 4)
+
+
+def test_a_word_called_count_is_a_word(read):
+    assert read(",I,count\nI,1,3\ncount,2,0").fraction("count", "I") == F(3, 4)
+    assert read("history\\word,count,docs\nwe,3,1").fraction("count", "we") == F(3, 4)
+    assert read("word,count,docs\ncount,3,9\ndocs,1,9\na,2,9\nb,2,9").fraction("count") == F(3, 8)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +199,20 @@ def test_a_word_called_total_is_a_word(read):
         (",a,b\na,1,2\nb,3\n", "line 3: 1 counts, but the header has 2"),
         ("a,b,1\nc,d,2\na,b,3\n", "line 3: 'a b' already has a count, on line 1"),
         ("grade,10,12\n3.8,3,1\n", "line 1: .*could be a grid or a list"),
+        ("we row,30,4\nwe sail,10,2\n", "line 1: .*unclear which numbers are the counts"),
+        ("bigram,n,docs\nwe row,30,4\n", "line 1: .*unclear which numbers are the counts"),
+        (",count,docs\nwe row,30,4\n", "line 1: .*unclear which numbers are the counts"),
+        ("bigram,tf,doc_count\nwe row,30,4\n", "line 1: 'tf' or 'doc_count' could be the counts"),
+        ("w1,w2,count,freq\nwe,row,30,4\n", "line 1: 'count' or 'freq' could be the counts"),
+        ("0,we,row,30\n1,we,sail,10\n", "line 1: column 1 or column 4 could be the counts"),
+        ("we,row,30,4\nwe,sail,10,2\n", "line 1: column 3 or column 4 could be the counts"),
+        ("w2,w1,count\nrow,we,30\n", "line 1: words are read from left to right"),
+        (
+            "w,v,count\na,a,1\nb,a,1\nc,a,1\na,b,1,200\n",
+            "line 1: 'count' or column 4 could be the counts",
+        ),
+        ("bigram,rank\nwe row,1\n", "line 1: no column seems to be the counts"),
+        ("a,b,year,count\nwe,row,1999,30\n", "line 1: 'year' holds only numbers"),
         ("a b,1\na b c,2\n", "line 2: 'a b c' is 3 words"),
         ("a,b,1\nc,d,\ne,f,1\n", "line 2: .*no count"),
         ("a,b," + "9" * 30, "above the largest count"),
@@ -163,6 +227,45 @@ def test_a_table_may_have_markers_and_padded_trigrams(read):
     model = read("<s> <s> a\t3\n<s> <s> b\t1\n<s> a b\t3\n<s> b </s>\t1\na b </s>\t3\n")
     assert model.fractions(model.vocabulary.encode("a b\n")) == [F(3, 4), 1, 1]
     assert model.evaluate(["a b"]).tokens == 3
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [("<S>", "</S>"), ("<BOS>", "<EOS>"), ("_START_", "_END_"), ("<s>", "<s>")]
+)
+def test_markers_as_others_spell_them(read, start, end):
+    model = read(f"{start} we\t30\n{start} they\t10\nwe row\t30\nthey row\t10\nrow {end}\t40")
+    assert math.exp(model.score("we row").log_prob) == pytest.approx(0.75)
+
+
+def test_beside_our_markers_other_spellings_are_words(read):
+    assert read("<s> <S>\t1\n<s> a\t3\n<S> </s>\t1\na </s>\t3").fraction("<S>") == F(1, 4)
+
+
+def ngrams_of(lines, orders, padding=1):
+    padded = [["<s>"] * padding + line.split(" ") + ["</s>"] * padding for line in lines]
+    spans = [(words, i, n) for words in padded for n in orders for i in range(len(words) - n + 1)]
+    return sorted(Counter(" ".join(words[i : i + n]) for words, i, n in spans).items())
+
+
+@pytest.mark.parametrize("options", SMOOTHED[:1] + SMOOTHED[2:], ids=lambda o: o["smoothing"])
+@pytest.mark.parametrize(
+    ("orders", "padding", "separator"),
+    [([1, 2, 3], 1, "\t"), ([1, 2, 3], 1, " "), ([1, 2, 3], 2, "\t"), ([3], 2, "\t")],
+    ids=["SRILM", "SRILM with spaces", "NLTK's everygrams", "NLTK's trigrams"],
+)
+def test_a_texts_counts_give_the_texts_model(read, orders, padding, separator, options):
+    lines = [*zipf_lines(60), "<unk> 7"] + ['" w0 " w1', '"w0"'] * (separator == "\t")
+    counts = ngrams_of(lines, orders, padding)
+    model = read("".join(f"{ngram}{separator}{c}\n" for ngram, c in counts), **options)
+    trained = fit(lines, order=3, **options)
+    for line in [*lines[-4:], *zipf_lines(10, seed=1)]:
+        np.testing.assert_allclose(model.score(line).log_prob, trained.score(line).log_prob)
+
+
+def test_counts_that_were_cut_off_and_words_with_a_no_break_space(read):
+    model = read("a\t9\na b\t2\na b\xa0c\t6\nb\xa0c\t7\n")
+    assert [model.fraction(word, "a") for word in ("b", "b\xa0c")] == [F(1, 4), F(3, 4)]
+    assert model.fraction("b") == F(2, 18)  # it has no count of its own, so that of "a b"
 
 
 def test_the_table_command_saves_a_smoothed_model(path, tmp_path):

@@ -23,12 +23,12 @@ import numpy as np
 from lm.errors import UserError
 from lm.models.ngram.backoff import Backoff
 from lm.models.ngram.counts import MAX_NGRAMS, MAX_ORDER
+from lm.models.ngram.markers import respelt_markers
 from lm.models.ngram.trie import Trie
 from lm.text import (
     BOUNDARY,
     END_TOKEN,
     START_TOKEN,
-    UNKNOWN,
     FilePath,
     Tokeniser,
     Vocabulary,
@@ -40,6 +40,10 @@ IMPOSSIBLE = -99  # how the format writes log10 0
 UNLISTED = -100  # log10 p of a marker that a file leaves out, as in KenLM
 SPLITTING = "# lm splits text with "  # a comment, where that is more than at white space
 START = -1  # the id of <s>, while it is kept apart from </s>
+IRSTLM = {  # first lines of files that look like ARPA, but whose numbers mean something else
+    "iARPA": "intermediate format. Convert it with IRSTLM's `compile-lm --text yes IN OUT`",
+    "qARPA": "quantised format. Use the ARPA file that it was made from",
+}
 BATCH = 1 << 16
 
 log = logging.getLogger("lm")
@@ -49,13 +53,14 @@ def arpa_lines(backoff: Backoff, vocabulary: Vocabulary) -> Iterator[str]:
     """The lines of the model's ARPA file, each with its line end."""
     trie = backoff.trie
     listed = [np.flatnonzero(rows) for rows in _listed(backoff)]
-    if vocabulary.tokeniser != Tokeniser():
-        yield SPLITTING + json.dumps(dataclasses.asdict(vocabulary.tokeniser)) + "\n"
+    if (rules := dataclasses.asdict(vocabulary.tokeniser)) != dataclasses.asdict(Tokeniser()):
+        yield SPLITTING + json.dumps(rules) + "\n"
     yield "\\data\\\n"
     for order, rows in enumerate(listed, 1):
         size = len(rows) + 1 if order == 1 else len(rows)  # <s> has a line of its own
         yield f"ngram {order}={size}\n"
-    names = np.array([_escape(token) for token in vocabulary.tokens], dtype=object)
+    tokens = vocabulary.tokens if vocabulary.kind == "word" else map(_escape, vocabulary.tokens)
+    names = np.array(list(tokens), dtype=object)
     for order, rows in enumerate(listed, 1):
         yield f"\n\\{order}-grams:\n"
         log_gamma = backoff.log_gamma[order - 1] if order < trie.order else None
@@ -118,9 +123,9 @@ class _Section:
         self.log10_p.append(p)
         self.log10_gamma.append(gamma)
 
-    def usable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def usable(self, our_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, log p and log γ, without the n-grams that no single line can hold."""
-        ids = np.asarray(self.ids).reshape(-1, self.order)
+        ids = our_ids[np.asarray(self.ids)].reshape(-1, self.order)
         keep = ~((ids[:, 1:] == START).any(axis=1) | (ids[:, :-1] == BOUNDARY).any(axis=1))
         log10 = np.stack([self.log10_p, self.log10_gamma])[:, keep]
         log_p, log_gamma = np.where(log10 == IMPOSSIBLE, -np.inf, log10 * LN_10)
@@ -130,13 +135,22 @@ class _Section:
 def read_arpa(path: FilePath, encoding: str = "utf-8") -> tuple[Vocabulary, Backoff]:
     lines = enumerate((line.strip(" \t") for line in read_lines(path, encoding)), 1)
     tokeniser = _read_preamble(path, lines)
-    markers = {START_TOKEN: START, END_TOKEN: BOUNDARY, "<unk>": UNKNOWN, "<UNK>": UNKNOWN}
-    ids = defaultdict(count(2).__next__, markers)
-    sections = _read_sections(path, lines, ids)
-    words = [word for word in ids if word not in markers]
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)  # in the order of the file
+    sections = _read_sections(path, lines, numbers)
+    respelt = respelt_markers(numbers)
+    words = [respelt.get(word, word) for word in numbers]
     if tokeniser.kind != "word":
         words = [_unescape(word) for word in words]
-    return Vocabulary(words, tokeniser), _assemble(path, sections, len(words) + 2)
+    vocabulary = Vocabulary(words, tokeniser)
+    ids = np.array([START if w == START_TOKEN else vocabulary.id_of(w) for w in words], np.int32)
+    if END_TOKEN not in words:
+        log.warning("%s has no </s>, so a line's first word and its end are not scored", path)
+    return vocabulary, _assemble(path, [section.usable(ids) for section in sections], vocabulary)
+
+
+def lists_the_end(backoff: Backoff) -> bool:
+    """Whether the file that this was read from has </s>."""
+    return bool(backoff.log_p[0][BOUNDARY] != UNLISTED * LN_10)
 
 
 def _read_preamble(path: FilePath, lines: Iterator[tuple[int, str]]) -> Tokeniser:
@@ -145,6 +159,8 @@ def _read_preamble(path: FilePath, lines: Iterator[tuple[int, str]]) -> Tokenise
     for number, line in lines:
         if line == "\\data\\":
             return tokeniser
+        if line in IRSTLM:
+            raise UserError(f"{path} begins {line}, so it is in IRSTLM's {IRSTLM[line]}")
         if line.startswith(SPLITTING):
             try:
                 tokeniser = Tokeniser(**json.loads(line.removeprefix(SPLITTING)))
@@ -196,9 +212,9 @@ def _read_size(line: str, promised: list[int]) -> int:
     return int(size[1])
 
 
-def _assemble(path: FilePath, sections: list[_Section], vocabulary_size: int) -> Backoff:
-    ngrams, log_p, log_gamma = zip(*(section.usable() for section in sections), strict=True)
-    trie, rows = Trie.of_ngrams([np.maximum(ids, BOUNDARY) for ids in ngrams], vocabulary_size)
+def _assemble(path: FilePath, sections: list[tuple], vocabulary: Vocabulary) -> Backoff:
+    ngrams, log_p, log_gamma = zip(*sections, strict=True)
+    trie, rows = Trie.of_ngrams([np.maximum(ids, BOUNDARY) for ids in ngrams], len(vocabulary))
     backoff = Backoff(trie, [], [])
     for k, ids in enumerate(ngrams):
         predicted = ids[:, -1] != START  # <s> gives the boundary its γ alone, and </s> its p

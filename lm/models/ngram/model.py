@@ -14,7 +14,7 @@ import numpy as np
 import minigrad as mg
 from lm.core import LanguageModel, choose_output
 from lm.errors import UserError
-from lm.models.ngram.arpa import arpa_lines, read_arpa
+from lm.models.ngram.arpa import arpa_lines, lists_the_end, read_arpa
 from lm.models.ngram.backoff import Backoff
 from lm.models.ngram.counts import Counts, count_text
 from lm.models.ngram.estimation import estimate, exact_probability, fit_weights
@@ -49,6 +49,8 @@ class NGram(LanguageModel):
             self.smoothing = METHODS[options.smoothing](source, options, unit)
             self.markers = bool(source.predictable[BOUNDARY])
             source = estimate(self.smoothing)
+        else:
+            self.markers = lists_the_end(source)
         self.backoff = source
 
     @classmethod
@@ -133,7 +135,7 @@ class NGram(LanguageModel):
         """Write an ARPA file, gzipped if its name ends in .gz."""
         path = choose_output(path, path, force=force)
         if not self.markers:
-            raise UserError("an ARPA file needs <s> and </s>, and this table of counts has neither")
+            raise UserError("an ARPA file needs <s> and </s>, and this model has no markers")
         if self.unit == "stream" and self.vocabulary.tokeniser.line_tokens:
             log.warning("an ARPA model reads each line afresh: n-grams across lines are left out")
         with mg.replacing(path) as scratch, open(scratch, "wb") as file:

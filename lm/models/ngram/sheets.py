@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from itertools import product
 from typing import NamedTuple
@@ -29,9 +30,15 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
     @property
+    def width(self) -> int:
+        """How many cells are filled, up to the last number. Notes may follow it."""
+        filled = [cell for cell in self.cells if cell]
+        return max((i for i, c in enumerate(filled, 1) if NUMBER_LIKE.fullmatch(c)), default=0)
+
+    @property
     def has_counts(self) -> bool:
         """Whether it is a label followed, somewhere, by a number."""
-        return any(map(NUMBER_LIKE.fullmatch, [cell for cell in self.cells if cell][1:]))
+        return self.width > 1
 
 
 def split_rows(lines: list[str]) -> list[Row]:
@@ -42,31 +49,55 @@ def split_rows(lines: list[str]) -> list[Row]:
     good = [way for way, score in zip(ways, scores, strict=True) if 2 * score > max(scores)]
     if not good:
         return []
-    rows = (Row(number, _cells(line, *good[0])) for number, line in enumerate(lines, 1))
+    count_first, separator = good[0]
+    records = list(_records(lines, separator))
+    # Toolkits write tabs and quote nothing. One stray quotation mark shows that all are words.
+    literal = separator == "\t" and any(_quoted(s, "\t") is None for _, s in records if "\t" in s)
+    rows = (Row(line, _cells(text, count_first, separator, literal)) for line, text in records)
     empty = re.compile(r"(:?-{3,}:?)?")  # or the rule under a Markdown table's header
     return [row for row in rows if not all(map(empty.fullmatch, row.cells))]
 
 
-def _cells(line: str, count_first: bool, separator: str) -> list[str]:
+def _records(lines: list[str], separator: str) -> Iterator[tuple[int, str]]:
+    """Each row's line number and text. A quoted note may run over several lines."""
+    i = 0
+    while i < len(lines):
+        size = 1
+        if _quoted(lines[i], separator) is None and not lines[i][-1].isdigit():
+            sizes = range(2, MOST_REMARKS)
+            size = next((n for n in sizes if _quoted(" ".join(lines[i : i + n]), separator)), 1)
+        yield i + 1, " ".join(lines[i : i + size])
+        i += size
+
+
+def _quoted(line: str, separator: str) -> list[str] | None:
+    """The cells of a line of CSV, or None if it has a quotation mark that quotes nothing."""
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
+
+
+def _cells(line: str, count_first: bool, separator: str, literal: bool = False) -> list[str]:
     """The cells of a line. A count that comes first, as `uniq -c` writes it, moves to the end."""
     line = line.strip() if separator == " " else line
-    try:
-        (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
-    except csv.Error:
-        cells = line.split(separator)  # a quotation mark that quotes nothing is a word
-    cells = [cell.strip() for cell in cells]
+    cells = None if literal else _quoted(line, separator)
+    cells = [cell.strip() for cell in cells or line.split(separator)]
     return cells[1:] + cells[:1] if count_first else cells
 
 
 def find_table(rows: list[Row]) -> list[Row]:
     """The table, with its header if it has one: no titles above, notes below or empty columns.
 
-    A title has fewer cells than the table. Any wider row belongs to it, so that a row with a
-    mistake is reported, not dropped.
+    A title has fewer cells than the table's rows. Any wider row belongs to it, so that a row with
+    a mistake is reported, not dropped.
     """
     counted = [i for i, row in enumerate(rows) if row.has_counts]
-    width = max(rows[i].filled for i in counted[:3])
-    start = next(i for i in range(len(rows)) if _width_from(rows, i) >= width)
+    width = max(rows[i].width for i in counted[:3])
+    widths = {rows[i].width for i in counted[3:]}  # several, if each order is listed
+    start = next(
+        i for i, r in enumerate(rows) if r.width in widths or _width_from(rows, i) >= width
+    )
     end = counted[-1] + 1
     while end < len(rows) and rows[end].filled >= max(width - 1, 2):
         end += 1
