@@ -4,8 +4,7 @@ import minigrad as mg
 from benchmarks.workloads import BETAS, LR
 from lm.models import MODELS, Batch
 from lm.text import Tokeniser, Vocabulary
-from lm.training.options import TrainOptions
-from lm.training.trainer import Trainer
+from lm.training import Trainer, TrainOptions
 
 synchronize = mg.synchronize
 
@@ -23,9 +22,10 @@ def trainer(workload, device):
 
 
 def loss_and_gradients(workload, weights, device):
-    ours = trainer(workload, device)
-    loss = ours.gradients(Batch(*workload.batches(1)[0]))
-    return loss.item(), {name: p.grad.numpy() for name, p in ours.model.named_parameters()}
+    model = build(workload, device).train()
+    loss, _ = model.batch_loss(Batch(*workload.batches(1)[0]))
+    loss.backward()
+    return loss.item(), {name: p.grad.numpy() for name, p in model.named_parameters()}
 
 
 def steps(workload, weights, device, compile):

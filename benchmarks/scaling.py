@@ -41,12 +41,12 @@ THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 def trainer_class():
     if not launched():
         return Trainer
-    from lm.training.parallel import ParallelTrainer
+    from lm.training.mpi.data_parallel import ParallelTrainer
 
     class Timed(ParallelTrainer):
-        def add_up(self):
+        def all_reduce(self):
             started = time.perf_counter()
-            super().add_up()
+            super().all_reduce()
             self.adding = time.perf_counter() - started
 
     return Timed
@@ -64,7 +64,7 @@ def measure(cls, name, V, width, layers, rows, length):
     while len(steps) < 5 or spent < SECONDS:
         started = time.perf_counter()
         trainer.step(batch)
-        seconds, _ = trainer.clock(time.perf_counter() - started, False)
+        seconds = trainer.group.broadcast(time.perf_counter() - started)
         steps.append(seconds)
         adding.append(getattr(trainer, "adding", 0) / seconds)
         spent += seconds

@@ -1,17 +1,17 @@
 """The names that `import lm` offers."""
 
-from lm.auditing import audit
-from lm.comparing import compare
-from lm.core import LanguageModel
+from lm.comparison.compare import compare
+from lm.comparison.mix import mix
 from lm.demos import demo
 from lm.errors import UserError
+from lm.inference.audit import audit
 from lm.loading import load
-from lm.mixing import mix
 from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
+from lm.models.base import LanguageModel
 from lm.options import option
 from lm.plots import training_curves
 from lm.training import train
-from lm.tuning import tune
+from lm.training.tuning import tune
 
 __all__ = [
     "MODELS",

@@ -56,6 +56,25 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def show_value(value: object) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """Options as the words of a command line: `{"top_k": 5}` is `["--top-k", "5"]`."""
+    words = []
+    for name, value in options.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif value is not None and value != []:
+            typed = show_value(value)
+            words += [f"{flag(name)}={typed}"] if typed.startswith("-") else [flag(name), typed]
+    return words
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about a name that isn't known: " Did you mean X?", or nothing."""
     bare = {each.lstrip("-"): each for each in known}  # the dashes would make all flags look alike

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import minigrad as mg
-from lm.core import LanguageModel
 from lm.errors import UserError
+from lm.models.base import LanguageModel
 from lm.tables import visible
 
 FORMATS = (".png", ".svg", ".pdf")

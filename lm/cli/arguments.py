@@ -6,10 +6,11 @@ from pathlib import Path
 
 import minigrad as mg
 from lm.cli.parser import Parser
-from lm.core import LanguageModel, reserve_output
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path, load
 from lm.models import MODELS, NGram
+from lm.models.base import LanguageModel
+from lm.outputs import reserve_output
 from lm.text import SPLITS
 
 

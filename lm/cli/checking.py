@@ -5,12 +5,12 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
-from lm.auditing import audit
-from lm.checking import Check, check_model, check_ops, check_zoo, small_model
 from lm.cli.arguments import add_loading, add_model_file, add_model_options, load_model, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json
 from lm.errors import UserError
+from lm.gradcheck import Check, check_model, check_ops, check_zoo, small_model
+from lm.inference.audit import audit
 from lm.loading import find_model
 from lm.models import MODELS, NeuralModel
 from lm.tables import Table

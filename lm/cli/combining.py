@@ -5,11 +5,11 @@ from argparse import Namespace
 from lm.cli.arguments import add_encoding, add_loading, add_reading, load_model, output_path
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json, text_of
-from lm.comparing import compare
-from lm.core import LanguageModel
+from lm.comparison.compare import compare
+from lm.comparison.mix import mix
 from lm.errors import UserError
 from lm.loading import class_file
-from lm.mixing import mix
+from lm.models.base import LanguageModel
 from lm.models.mixture import MixtureOptions
 from lm.tables import Table, number
 

@@ -8,13 +8,12 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lm.cli.parser import Parser, UsageError
 from lm.cli.printing import Notes, note, say, say_fields
-from lm.errors import UserError, in_user_code
+from lm.errors import UserError, handling, in_user_code
 from lm.options import suggest
 
 # Name: (module in lm.cli, summary). The module is imported only when the command is used. It has
@@ -47,7 +46,7 @@ class Terminated(KeyboardInterrupt):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status: 1 for a mistake, 2 for bad usage."""
     try:
-        with _terminal(), _sigterm_raises():
+        with _terminal(), handling([signal.SIGTERM], _terminate):
             status = _run(list(sys.argv[1:] if argv is None else argv))
             sys.stdout.flush()  # a closed pipe or a full disk shows here, not as Python exits
             return status
@@ -129,18 +128,9 @@ def _terminal() -> Iterator[None]:
         log.setLevel(level)
 
 
-@contextlib.contextmanager
-def _sigterm_raises() -> Iterator[None]:
+def _terminate(number: int, frame: object) -> None:
     """Left to itself, SIGTERM ends Python on the spot, and scratch files stay behind."""
-
-    def terminate(number: int, frame: object) -> None:
-        raise Terminated
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # no other may set handlers
-            before = signal.signal(signal.SIGTERM, terminate)
-            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        yield
+    raise Terminated
 
 
 def _drop_output() -> None:

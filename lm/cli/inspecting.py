@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lm.cli.arguments import add_model_file, add_top, load_model, output_path
-from lm.cli.parser import Parser, describe, show_value
+from lm.cli.parser import Parser, describe
 from lm.cli.printing import note, say, say_fields, say_json, text_of
-from lm.core import LanguageModel
-from lm.core.evaluation import conventions
+from lm.inference.evaluation import conventions
 from lm.loading import Family, find_model
 from lm.models import MODELS
-from lm.options import flag, specs
+from lm.models.base import LanguageModel
+from lm.options import as_flags, flag, show_value, specs
 from lm.plots import FORMATS, save_figure, training_curves
 from lm.tables import Table, number, show_token
 
@@ -128,7 +128,7 @@ def _summary(model: LanguageModel) -> dict[str, str]:
     fields = {
         "model": model.name,
         "equation": model.equation,
-        "settings": _as_flags(_settings(model)),
+        "settings": " ".join(as_flags(_settings(model))),
         **{name: show_value(value) for name, value in model.describe().items()},
         "vocabulary": f"{len(vocabulary):,} {vocabulary.kind} tokens: {first}{more}",
         "unit": model.unit,
@@ -137,24 +137,14 @@ def _summary(model: LanguageModel) -> dict[str, str]:
         steps = f"{record['steps']:,} steps, " if record["steps"] else ""
         spent = f"{steps}{record['tokens']:,} tokens in {record['seconds']:.1f} s"
         fields["trained on"] = f"{record['text']}: {spent} ({record['status']})"
-        fields["trained with"] = _as_flags(
-            {name: value for name, value in record["options"].items() if value is not False}
-        )
+        used = {name: value for name, value in record["options"].items() if value is not False}
+        fields["trained with"] = " ".join(as_flags(used))
     if valid := record.get("valid"):
         measure = "perplexity" if model.causal else "pseudo_perplexity"
         fields["valid"] = (
             f"{measure.replace('_', '-')} {number(valid[measure])} on {text_of(valid)}"
         )
     return {name: value for name, value in fields.items() if value}
-
-
-def _as_flags(options: dict[str, Any]) -> str:
-    def typed(name: str, value: Any) -> str:
-        if isinstance(value, bool):
-            return flag(name if value else f"no_{name}")
-        return f"{flag(name)} {show_value(value)}"
-
-    return " ".join(typed(name, v) for name, v in options.items() if v is not None and v != [])
 
 
 def _history(history: list[dict[str, Any]]) -> Table:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from lm.errors import UserError
-from lm.options import Spec, flag, specs, suggest
+from lm.options import Spec, flag, show_value, specs, suggest
 
 _PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
 
@@ -104,10 +104,3 @@ def describe(spec: Spec) -> str:
     choices = f"{' | '.join(map(str, spec.choices))}: " if spec.choices else ""
     silent = spec.default in (None, ()) or spec.default is False
     return choices + spec.help + ("" if silent else f" (default: {show_value(spec.default)})")
-
-
-def show_value(value: object) -> str:
-    """A setting as it would be typed."""
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from lm.auditing import require_audit
 from lm.cli.arguments import add_model_file, add_reading, counted_model, load_model
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_fields, say_json, text_of
-from lm.core import Evaluation, LanguageModel, Score, perplexity_of
 from lm.errors import UserError
+from lm.inference.results import Evaluation, Score, perplexity_of
+from lm.models.base import LanguageModel
 from lm.tables import Table, number, show_token, visible
 from lm.text import END_TOKEN, Text
 
@@ -37,7 +37,6 @@ def eval_arguments(parser: Parser) -> None:
 
 def eval_command(args: Namespace) -> None:
     model = load_model(args)
-    require_audit(model)
     result = model.evaluate(args.text, args.split, args.encoding)
     if result.impossible:
         ngram = " ".join(map(show_token, result.impossible.ngram))
@@ -86,7 +85,6 @@ def score_arguments(parser: Parser) -> None:
 
 def score_command(args: Namespace) -> None:
     model, piped = load_model(args), args.sentence == "-"
-    require_audit(model)
     reports = []
     for index, sentence in enumerate(_input_lines(args.encoding) if piped else [args.sentence]):
         score = model.score(sentence)

@@ -5,8 +5,8 @@ from argparse import Namespace
 from lm.cli.arguments import add_device, add_model_options, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say_fields, say_json, text_of
-from lm.core import LanguageModel
 from lm.models import MODELS
+from lm.models.base import LanguageModel
 from lm.text import CORPORA, TextOptions
 from lm.training import Interrupted, TrainOptions, launched, train, train_together
 

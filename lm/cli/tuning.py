@@ -8,7 +8,7 @@ from lm.cli.printing import note, say, say_fields, say_json
 from lm.cli.training import add_model_and_text
 from lm.text import TextOptions
 from lm.training import TrainOptions
-from lm.tuning import SearchOptions, tune
+from lm.training.tuning import SearchOptions, tune
 
 
 def tune_arguments(parser: Parser) -> None:

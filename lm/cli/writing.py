@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from lm.cli.arguments import add_model_file, add_top, counted_model, load_model
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
-from lm.core import LanguageModel, SampleOptions
+from lm.inference.decoding import SampleOptions
+from lm.models.base import LanguageModel
 from lm.tables import Table, number, show_token
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import minigrad as mg
-from lm.core import choose_output
 from lm.errors import UserError
+from lm.outputs import choose_output
 from lm.plots import save_figure
 from lm.text import FilePath
 

@@ -1,7 +1,6 @@
 """The zoo: one file for each family, and the table of them by name."""
 
-from lm.core import LanguageModel
-from lm.models.base import Batch, NeuralModel, SequenceModel, WindowModel
+from lm.models.base import Batch, LanguageModel, NeuralModel, SequenceModel, WindowModel
 from lm.models.bengio import Bengio
 from lm.models.birnn import BiRNN
 from lm.models.cnn import CNN

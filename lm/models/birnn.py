@@ -11,8 +11,8 @@ import numpy as np
 import minigrad as mg
 from lm.models.base import Batch, LayerOptions, NeuralModel, Settings, State, Task
 from lm.models.base.batch import Inputs, by_length, cut_up, tokens_at, units
+from lm.models.base.hyperparameters import MAX_HISTORY
 from lm.models.base.layers import weights
-from lm.models.base.options import MAX_HISTORY
 from lm.models.recurrent import GRU
 from lm.options import option
 from lm.text import BOUNDARY, Text

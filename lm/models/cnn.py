@@ -12,8 +12,8 @@ import numpy as np
 import minigrad as mg
 from lm.errors import UserError
 from lm.models.base import LayerOptions, SequenceModel, Settings, State, Task
+from lm.models.base.hyperparameters import MAX_HISTORY
 from lm.models.base.layers import ACTIVATIONS, cache_mask, pad_left, with_activation, with_cache
-from lm.models.base.options import MAX_HISTORY
 from lm.options import option
 
 

@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 import minigrad as mg
-from lm.core import LanguageModel
-from lm.core.files import Arrays
 from lm.errors import UserError
 from lm.models import features
-from lm.models.base import Settings, Task, WindowModel
+from lm.models.base import LanguageModel, Settings, Task, WindowModel
 from lm.models.base.batch import histories
-from lm.models.base.options import NeuralOptions, OrderOptions
+from lm.models.base.hyperparameters import NeuralOptions, OrderOptions
+from lm.models.base.model_file import Arrays
 from lm.models.features import FeatureFunction, Template
 from lm.options import option
 from lm.text import Text, Vocabulary

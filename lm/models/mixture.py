@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from lm.core import LanguageModel, ModelFile
-from lm.core.files import Arrays
 from lm.errors import UserError
+from lm.models.base import LanguageModel, ModelFile
+from lm.models.base.model_file import Arrays
 from lm.options import BaseOptions, option
 from lm.text import BOUNDARY, Text
 
@@ -58,6 +58,10 @@ class Mixture(LanguageModel):
 
     def has_learnt(self, text: Text) -> bool:
         return any(part.has_learnt(own) for part, own in self._for_parts(text))
+
+    def require_audit(self) -> None:
+        for part in self.parts:
+            part.require_audit()
 
     def weights_checksum(self) -> str:
         return " ".join(part.weights_checksum() for part in self.parts)

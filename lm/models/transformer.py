@@ -15,8 +15,8 @@ import numpy as np
 import minigrad as mg
 from lm.errors import UserError
 from lm.models.base import EmbeddingOptions, SequenceModel, Settings, State, Task
+from lm.models.base.hyperparameters import MAX_HISTORY
 from lm.models.base.layers import cache_mask, weights, with_cache
-from lm.models.base.options import MAX_HISTORY
 from lm.options import option
 
 

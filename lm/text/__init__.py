@@ -12,7 +12,7 @@ from lm.text.datasets import (
 )
 from lm.text.encoded import UNITS, Text
 from lm.text.reading import FilePath, read_lines
-from lm.text.splitting import split, split_dataset
+from lm.text.splitting import hold_out, split, split_dataset
 from lm.text.tokens import BOUNDARY, END_TOKEN, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
@@ -34,6 +34,7 @@ __all__ = [
     "Tokeniser",
     "Vocabulary",
     "corpus_name",
+    "hold_out",
     "load_dataset",
     "load_text",
     "load_texts",

@@ -8,14 +8,38 @@ import dataclasses
 
 import numpy as np
 
+from lm.errors import UserError
 from lm.text.datasets import Dataset
 from lm.text.encoded import CHUNK, LONG_LINE, Text
 from lm.text.hashing import hash_pieces, hash_windows, line_cuts
 from lm.text.tokens import BOUNDARY, UNKNOWN
 
+FEWEST_TOKENS = 100  # that are held out by default: a loss on fewer would pick weights by luck
 PASSAGES = 20  # about how many are held out of a stream; each puts a seam in both parts
 LONGEST_PASSAGE = 2000  # tokens, on average
 WINDOW = 16  # the tokens that decide whether a passage ends among them
+
+
+def hold_out(dataset: Dataset, share: float | None) -> Dataset:
+    """The dataset with a text to validate on, if it can spare one. `share` is --holdout."""
+    text = dataset.train
+    if dataset.valid is not None and share:
+        raise UserError(f"--holdout has no use: {dataset.valid.name} is there to validate on")
+    if dataset.valid is not None or share == 0:
+        return dataset
+    if share:
+        return split_dataset(dataset, share)
+    # A tenth of a small text, and less of a larger one.
+    size = min(len(text) / 10, max(len(text) / 20, 10_000), 100_000)
+    if size >= FEWEST_TOKENS:
+        return split_dataset(dataset, size / len(text))
+    return dataclasses.replace(dataset, valid=text) if _every_line_repeats(text) else dataset
+
+
+def _every_line_repeats(text: Text) -> bool:
+    """Such a text is an exercise that a model is meant to memorise, so it is scored on itself."""
+    _, copies = np.unique(hash_pieces(text.ids, line_cuts(text.ids)), return_counts=True)
+    return bool(copies.min() > 1)
 
 
 def split_dataset(dataset: Dataset, share: float) -> Dataset:

@@ -1,11 +1,12 @@
-"""Training: `train` for any model, and the parts of a neural model's run."""
+"""Training. Read loop.py first; start.py is the way to it from `lm.train`."""
 
 from lm.training.batches import Batches
-from lm.training.fitting import train
-from lm.training.launching import launched, train_together
-from lm.training.options import TrainOptions
-from lm.training.run import Diverged, Interrupted
-from lm.training.trainer import Trainer
+from lm.training.callbacks.history import Diverged
+from lm.training.callbacks.signals import Interrupted
+from lm.training.loop import Trainer
+from lm.training.mpi.launch import launched, train_together
+from lm.training.settings import TrainOptions
+from lm.training.start import train
 
 __all__ = [
     "Batches",

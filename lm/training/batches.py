@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lm.models import Batch, BiRNN, NeuralModel, WindowModel
-from lm.models.base.batch import by_length, pieces, tokens_at
+from lm.models import Batch, NeuralModel, WindowModel
+from lm.models.base.batch import by_length, tokens_at
 from lm.text import BOUNDARY, Text
 
 WINDOW_BLOCK = 1 << 16  # token ids in a block of windows
@@ -123,10 +123,9 @@ class Pieces(Batches):
         rng = np.random.default_rng([self.seed, number])
         mixed = rng.permutation(len(starts))  # so that lines of one length meet new neighbours
         starts, stops = starts[mixed], stops[mixed]
-        cut = self.model.pieces if isinstance(self.model, BiRNN) else pieces
         groups = list(by_length(stops - starts, self.rows * self.length))
         groups = [groups[i] for i in rng.permutation(len(groups))]
-        return [cut(self.text, starts[rows], stops[rows]) for rows in groups]
+        return [self.model.pieces(self.text, starts[rows], stops[rows]) for rows in groups]
 
     def _pieces_in(self, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The starts and stops of the pieces that start in the segments that begin at `firsts`."""

@@ -14,7 +14,7 @@ from lm.models import LogLinear, NeuralModel, WindowModel
 from lm.models.base import Settings, Task, fork_rng
 from lm.models.base.mistakes import construct
 from lm.text import Text, Vocabulary
-from lm.training.options import TrainOptions
+from lm.training.settings import TrainOptions
 
 MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within it
 EPOCHS = {"window": 15, "sequence": 30}

@@ -5,30 +5,13 @@ import gc
 import numpy as np
 import pytest
 
-import lm
 import minigrad as mg
-from lm.models import MODELS, NeuralModel
-from lm.training import trainer
-
-WORDS = np.random.default_rng(0).choice(list("abcdefgh"), (300, 7))
-LINES = [" ".join(words) for words in WORDS]
 
 
 @pytest.fixture(autouse=True)
 def _needs_gpu(device):
     if device == "cpu":
         pytest.skip("run with --device cuda or --device stand-in")
-
-
-@pytest.mark.parametrize("unit", ["stream", "line"])
-@pytest.mark.parametrize("name", [n for n, kind in MODELS.items() if issubclass(kind, NeuralModel)])
-def test_training_gives_the_same_weights(name, unit, monkeypatch):
-    options = {"unit": unit, "steps": 40, "optimizer": "sgd", "lr": 0.05, "progress": False}
-    options |= {} if name == "loglinear" else {"dim": 8, "dropout": 0.2}
-    replayed = lm.train(name, LINES, **options).arrays()
-    monkeypatch.setattr(trainer, "REPLAY_BELOW", 0)
-    for key, plain in lm.train(name, LINES, **options).arrays().items():
-        np.testing.assert_allclose(replayed[key], plain, atol=1e-4)
 
 
 def lookup(choose=lambda ids: ids):

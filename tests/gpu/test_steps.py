@@ -7,8 +7,8 @@ import minigrad as mg
 from lm.models import MODELS, NeuralModel, WindowModel
 from lm.models.base.batch import pieces
 from lm.text import TextOptions, load_dataset
-from lm.training.options import OPTIMIZERS, TrainOptions
-from lm.training.trainer import Trainer
+from lm.training.loop import Trainer
+from lm.training.settings import OPTIMIZERS, TrainOptions
 from tests.gpu import standin
 
 NEURAL = [name for name, family in MODELS.items() if issubclass(family, NeuralModel)]
@@ -20,7 +20,7 @@ def _needs_stand_in(request):
         pytest.skip("run with --device stand-in")
 
 
-def count_a_step(name, length=8, optimizer="adamw", after=1):
+def count_a_step(name, length=8, optimizer="adamw"):
     data = load_dataset(["the cat sat on the mat"] * 40, TextOptions(unit="stream"))
     family = MODELS[name]
     options = family.Options() if name == "loglinear" else family.Options(dropout=0.1)
@@ -33,8 +33,7 @@ def count_a_step(name, length=8, optimizer="adamw", after=1):
     else:
         batch = pieces(data.train, starts, starts + length)
     trainer = Trainer(model, TrainOptions(optimizer=optimizer, clip=1.0, weight_decay=0.1))
-    for _ in range(after):
-        trainer.step(batch)
+    trainer.step(batch)
     standin.counts.clear()
     trainer.step(batch)
     return standin.counts.copy(), batch
@@ -60,13 +59,6 @@ def test_no_optimizer_waits(optimizer):
 def test_launches_do_not_grow_with_the_length(name):
     short, long = (count_a_step(name, length)[0]["launches"] for length in (8, 32))
     assert short == long < 60
-
-
-@pytest.mark.parametrize("name", ["bengio", "cnn", "gru", "transformer"])
-def test_a_replayed_step_is_a_few_launches(name):
-    counts, _ = count_a_step(name, after=3)
-    assert counts["waits"] == 0
-    assert counts["launches"] <= 12
 
 
 def test_the_stand_in_is_strict():

@@ -10,7 +10,7 @@ import threadpoolctl
 
 import lm
 import minigrad as mg
-from lm.training import Interrupted, Trainer, launched, train_together
+from lm.training import Interrupted, launched, train_together
 
 RANK = int(os.environ.get("PMI_RANK", 0))
 # SGD, because Adam would hide a gradient of the wrong size.
@@ -34,21 +34,23 @@ def train(case, **more):
 
 def interrupted(case, output, **more):
     """Train until the last rank alone gets SIGTERM, in the fifth step."""
-    step = Trainer.step
+    from lm.training.mpi.data_parallel import ParallelTrainer  # importing it starts MPI
+
+    step = ParallelTrainer.step
 
     def step_and_signal(self, batch):
         loss = step(self, batch)
-        if max(self.optimizer.steps.values()) == 5 and launched() == RANK + 1:
+        if self.steps == 5 and launched() == RANK + 1:
             signal.raise_signal(signal.SIGTERM)
         return loss
 
-    Trainer.step = step_and_signal
+    ParallelTrainer.step = step_and_signal
     try:
         train(case, output=output, **more)
     except Interrupted as stop:
         assert stop.model.record["steps"] == 5
     finally:
-        Trainer.step = step
+        ParallelTrainer.step = step
 
 
 class Probe(lm.WindowModel):

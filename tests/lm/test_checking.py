@@ -8,8 +8,8 @@ import pytest
 import lm
 import minigrad as mg
 from benchmarks.gradcheck import Bug
-from lm.checking import small_model
 from lm.cli import main
+from lm.gradcheck import small_model
 
 NEURAL = [name for name, family in lm.MODELS.items() if issubclass(family, lm.NeuralModel)]
 LINES = ["a b c d", "b c", "d a b c d a", "c"] * 5

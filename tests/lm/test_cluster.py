@@ -15,7 +15,7 @@ import pytest
 
 import lm
 from lm.cli import main
-from lm.training import launching
+from lm.training.mpi import launch
 from tests.lm import on_ranks
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)  # from the mpich wheel
@@ -126,8 +126,8 @@ def test_a_failure_ends_the_job_with_one_message(words, message, folder):
 
 def test_a_rank_that_never_joins_does_not_hang_the_job(folder):
     program = (
-        "import os; from lm.training import launching; launching.JOIN_SECONDS = 1\n"
-        "os.environ['PMI_RANK'] == '0' and launching.train_together('gru', 'text.txt')"
+        "import os; from lm.training.mpi import launch; launch.JOIN_SECONDS = 1\n"
+        "os.environ['PMI_RANK'] == '0' and launch.train_together('gru', 'text.txt')"
     )
     status, out, _ = run(folder, "-c", program)
     assert status != 0 and "Alarm clock" in out
@@ -154,5 +154,5 @@ def test_one_process_needs_no_mpi(size, monkeypatch, capsys):
 def test_each_rank_takes_a_gpu(listed, taken, monkeypatch):
     env = {"MPI_LOCALRANKID": "3"} | ({"CUDA_VISIBLE_DEVICES": listed} if listed else {})
     monkeypatch.setattr(os, "environ", env)
-    launching.take_gpu()
+    launch.take_gpu()
     assert env["CUDA_VISIBLE_DEVICES"] == taken

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import lm
-from lm.core.fingerprint import fingerprint, share_seen
-from lm.mixing import fit_weights
+from lm.comparison.mix import fit_weights
+from lm.text.fingerprint import fingerprint, share_seen
 from tests.lm.counted import zipf_lines
 from tests.lm.markov import Markov, markov, random_markov
 

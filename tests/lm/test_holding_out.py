@@ -10,9 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lm
-from lm.text import BOUNDARY, TextOptions, load_dataset, split
-from lm.training import planning
-from lm.training.holding_out import hold_out
+from lm.text import BOUNDARY, TextOptions, hold_out, load_dataset, split
+from lm.training import plan
 from tests.lm.counted import quick, zipf_lines
 
 NAMES = ["".join(letters) for letters in itertools.product("abcdefghij", repeat=4)]  # sorted
@@ -41,9 +40,9 @@ def test_a_sorted_file_is_held_out_from_all_over(unit):
 
 
 def test_so_is_the_sample_for_validation_in_mid_run(monkeypatch):
-    monkeypatch.setattr(planning, "VALID_TOKENS", 1000)
+    monkeypatch.setattr(plan, "VALID_TOKENS", 1000)
     data = load_dataset(NAMES, TextOptions(tokens="char", unit="line"))
-    sample = planning.make_plan(lm.MODELS["gru"], data, {}, None).sample
+    sample = plan.make_plan(lm.MODELS["gru"], data, {}, None).sample
     assert len(sample) == pytest.approx(1000, rel=0.05)
     assert len({name[0] for name in data.vocabulary.decode(sample.ids).split()}) == 10
 

@@ -3,13 +3,16 @@
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import lm
 from lm.cli import main
-from lm.core import ModelFile, reserve_output
-from lm.training import Diverged, Interrupted, Trainer, progress, validation
+from lm.models.base import ModelFile
+from lm.outputs import reserve_output
+from lm.training import Diverged, Interrupted, Trainer
+from lm.training.callbacks import progress, validation
 from tests.lm.counted import zipf_lines
 from tests.lm.test_training import assert_same_weights, stopping
 
@@ -139,7 +142,7 @@ def test_the_last_validation_keeps_to_the_budget(monkeypatch):
 def test_a_long_validation_shows_signs_of_life(monkeypatch, caplog):
     monkeypatch.setattr(progress, "TICK", 0.01)
     caplog.set_level("INFO", "lm")
-    with progress.Progress("gru", True).waiting("validating", expected=80):
+    with progress.Progress(SimpleNamespace(budget=None), True).waiting("validating", expected=80):
         for _ in range(3000):
             if not caplog.messages:
                 time.sleep(0.01)

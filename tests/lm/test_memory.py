@@ -2,8 +2,8 @@
 
 import pytest
 
-from lm import memory
 from lm.errors import UserError
+from lm.models.base import memory
 
 
 @pytest.mark.parametrize(

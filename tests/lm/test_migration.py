@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lm
-from lm.core import ModelFile
-from lm.models.migration import upgrade
+from lm.loading.migration import upgrade
+from lm.models.base import ModelFile
 from tests.lm.formats.unfinished import RUNS, finish
 
 FOLDER = Path(__file__).parent / "formats"

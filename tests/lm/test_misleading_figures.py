@@ -140,6 +140,20 @@ def test_nor_does_one_that_sums_to_more_than_one_even_in_a_mixture():
             lm.compare([fair, model], [["a b"]])
 
 
+@pytest.mark.parametrize("use", [lambda m: m.evaluate(FRESH), lambda m: m.score("w1 w2")])
+def test_the_methods_audit_too_and_again_when_the_weights_change(use, monkeypatch):
+    model = Peeking(load_dataset(TRAIN).vocabulary)
+    model.load_state_dict({"gain": np.zeros(1, np.float32)})  # it doesn't use what it sees, yet
+    assert use(model).perplexity == pytest.approx(model.V, rel=1e-4)
+    with monkeypatch.context() as patch:
+        patch.setattr(Peeking, "all_log_probs", lambda *_: pytest.fail("it was audited twice"))
+        use(model)
+    model.load_state_dict({"gain": np.ones(1, np.float32)})
+    for _ in range(2):
+        with pytest.raises(lm.UserError, match="sees its target"):
+            use(model)
+
+
 def test_the_ids_of_another_vocabulary_are_refused():
     model, other = lm.train("gru", TRAIN, **TINY), load_dataset(FRESH).train
     uses = [model.evaluate, model.loss, model.remember, lambda text: Batches.of(model, text, 2)]

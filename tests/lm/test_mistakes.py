@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 import lm
 from lm.cli import main
 from lm.errors import UserError
+from lm.training.callbacks.history import History
 
 OWN = """import lm
 
@@ -113,7 +115,7 @@ def test_graph_gives_json(run):
 def test_a_model_too_large_to_train_still_loads(run, monkeypatch):
     model = lm.train("gru", "toy.txt", steps=1, output="gru.safetensors")
     machine = SimpleNamespace(total=20 * model.size())
-    monkeypatch.setattr("lm.memory.SMALL", 0)
+    monkeypatch.setattr("lm.models.base.memory.SMALL", 0)
     monkeypatch.setattr("psutil.virtual_memory", lambda: machine)
     assert lm.load("gru.safetensors").parameter_count == model.parameter_count
     with pytest.raises(UserError, match="training this gru"):
@@ -126,7 +128,7 @@ def test_a_model_too_large_to_train_still_loads(run, monkeypatch):
 def test_repeating_an_interrupted_command_points_at_resume(run, monkeypatch):
     line = "train gru toy.txt --steps 5 -o gru.safetensors"
     with monkeypatch.context() as patch:
-        patch.setattr("lm.training.Trainer.clock", lambda self, seconds, stop: (seconds, True))
+        patch.setattr(History, "entry", lambda self: signal.raise_signal(signal.SIGINT))
         run(line)
     assert "go on with --resume" in run(line, status=1)
     run(f"{line} --resume")

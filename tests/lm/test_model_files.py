@@ -16,8 +16,9 @@ from safetensors.numpy import load_file, save_file
 import lm
 import minigrad as mg
 from lm.cli import main
-from lm.core import ModelFile, choose_output
-from lm.core.files import VERSION
+from lm.models.base import ModelFile
+from lm.models.base.model_file import VERSION
+from lm.outputs import choose_output
 from tests.lm.counted import quick
 from tests.lm.markov import Markov, random_markov
 

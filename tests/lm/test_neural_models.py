@@ -13,7 +13,7 @@ from lm.models import MODELS, LogLinear, NeuralModel, NGram
 from lm.models.base.layers import ACTIVATIONS
 from lm.models.features import word_shape
 from lm.text import BOUNDARY, Text, Vocabulary
-from lm.training import Batches, Trainer
+from lm.training import Batches
 
 VOCABULARY = Vocabulary(["a", "b", "c", "d", "e"])
 NEURAL = [name for name in MODELS if name != "ngram"]
@@ -265,9 +265,9 @@ def test_the_estimate_of_a_steps_memory_is_near_the_truth(name, device, monkeypa
     batches = Batches.of(model, Text(np.tile(IDS, 50), "stream"), 512, 1)
     if not isinstance(model, lm.WindowModel):
         batches = Batches.of(model, batches.text, 8, 64)
-    trainer, batch = Trainer(model), next(iter(batches))
+    model, batch = model.train(), next(iter(batches))
     tracemalloc.start()
-    trainer.gradients(batch)
+    model.batch_loss(batch)[0].backward()
     used = tracemalloc.get_traced_memory()[1] - 4 * model.parameter_count
     tracemalloc.stop()
     assert 0.5 < model.step_memory(batches.rows, batches.length) / used < 2.5

@@ -36,7 +36,7 @@ def test_figures_with_and_without_unknown_tokens():
 
 def test_a_loss_of_800_is_an_infinite_perplexity():
     model = markov(ROW)
-    model.table = np.full((5, 5), -800.0)
+    model.table = np.tile([-800.0, 0, -800, -800, -800], (5, 1))  # it is sure of <unk>
     result = model.evaluate(["a b"])
     assert (result.loss, result.perplexity, result.impossible) == (800, math.inf, None)
 

@@ -14,11 +14,14 @@ import pytest
 import lm
 import minigrad as mg
 from lm.cli import main
-from lm.core import ModelFile
 from lm.errors import UserError
 from lm.models import MODELS
-from lm.training import Diverged, Interrupted, Trainer, TrainOptions
+from lm.models.base import ModelFile
+from lm.text import load_dataset
+from lm.training import Batches, Diverged, Interrupted, Trainer, TrainOptions
 from lm.training.budget import Budget
+from lm.training.callbacks import Callback
+from lm.training.loop import fit, schedule
 
 RNG = np.random.default_rng(0)
 LINES = [" ".join(RNG.choice(list("abcdef"), RNG.integers(1, 9))) for _ in range(60)]
@@ -60,9 +63,25 @@ def run(capsys, *words):
 
 
 def test_the_rate_warms_up_and_then_falls_to_zero():
-    budget = Budget(TrainOptions(steps=10, warmup=0.2), 100)
-    rates = [budget.rate(step / 10, (step + 1) / 10) for step in range(10)]
+    rates = [schedule(step / 10, (step + 1) / 10, warmup=0.2) for step in range(10)]
     assert rates == pytest.approx([0.5, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8])
+
+
+def test_the_loop_needs_no_callback_and_calls_one_only_when_it_is_due():
+    class Every(Callback):
+        unit, due = "tokens", 6
+
+        def __call__(self, loss):
+            calls.append(budget.steps)
+            self.due += 9
+
+    data, options, calls = load_dataset(LINES), TrainOptions(steps=10, lr=0.01), []
+    model = MODELS["bengio"](data.vocabulary)
+    for callbacks in ([], [Every()]):
+        before, budget = model.evaluate(data.train).loss, Budget(options, len(data.train))
+        fit(Trainer(model, options), iter(Batches.of(model, data.train, 3)), budget, callbacks)
+        assert budget.tokens == 30 and model.evaluate(data.train).loss != before
+    assert calls == [2, 5, 8]
 
 
 def test_budgets():
@@ -198,7 +217,7 @@ def test_a_run_that_diverges_stops_and_keeps_sound_weights(options):
 def test_divergence_late_in_a_run_keeps_the_best_validated_weights():
     class Exploding(Trainer):
         def step(self, batch):
-            if max(self.optimizer.steps.values()) >= 100:
+            if self.steps >= 100:
                 self.optimizer.lr = 1e30
             return super().step(batch)
 

@@ -14,8 +14,8 @@ import pytest
 import lm
 from lm.cli import main
 from lm.models.base import WindowOptions
-from lm.tuning import search
-from lm.tuning.spaces import propose
+from lm.training.tuning import search
+from lm.training.tuning.spaces import propose
 
 optuna = pytest.importorskip("optuna")
 SMALL = {"dim": 8, "hidden": 8, "steps": 4}

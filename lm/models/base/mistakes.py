@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import minigrad as mg
 from lm.errors import UserError
+from lm.models.base.seeding import fork_rng
+from lm.text import BOUNDARY, Text
 
 
 def construct(family: Any, *arguments: Any) -> Any:
@@ -36,8 +40,13 @@ def check_logits(model: object, logits: object, shape: tuple[int, ...]) -> None:
         )
 
 
-def check_weights(model: mg.nn.Module, loss: mg.Tensor) -> None:
+def check_weights(model: Any) -> None:
     """A weight that is not among `parameters()` would be neither trained nor saved."""
+    # This loss uses every weight: it is of a short line, read afresh and then on from a state.
+    batch = model.whole(Text(np.array([model.V - 1] * 3 + [BOUNDARY], np.int32), model.unit))
+    with fork_rng(0), mg.enable_grad():
+        first, state = model.batch_loss(batch)
+        loss = first + model.batch_loss(batch, state)[0]
     strays = _leaves(loss) - set(model.parameters())
     if strays:
         names = [path for path, x in _tensors("self", model, set()) if _leaves(x) & strays]
@@ -47,6 +56,8 @@ def check_weights(model: mg.nn.Module, loss: mg.Tensor) -> None:
             "weight in build() as an mg.nn.Parameter, and keep it or its layer in an attribute, "
             "list, tuple or dict of the model. A constant needs no requires_grad"
         )
+    if not model.parameters():
+        raise UserError(f"{model.name} has no parameters to train; make them in build()")
 
 
 def _leaves(result: mg.Tensor) -> set[mg.Tensor]:

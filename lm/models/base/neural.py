@@ -9,14 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 import minigrad as mg
-from lm.core import LanguageModel, ModelFile
-from lm.core.files import Arrays
 from lm.errors import UserError
-from lm.memory import check_memory
-from lm.models.base.batch import Batch, Inputs
+from lm.models.base.batch import Batch, Inputs, pieces
+from lm.models.base.hyperparameters import EmbeddingOptions, Settings, Task
+from lm.models.base.language_model import LanguageModel
 from lm.models.base.layers import weights
+from lm.models.base.memory import check_memory
 from lm.models.base.mistakes import construct
-from lm.models.base.options import EmbeddingOptions, Settings, Task
+from lm.models.base.model_file import Arrays, ModelFile
+from lm.models.base.seeding import fork_rng
 from lm.tables import show_token
 from lm.text import BOUNDARY, START_TOKEN, Text, Vocabulary
 
@@ -70,6 +71,10 @@ class NeuralModel(LanguageModel, mg.nn.Module):
     def whole(self, text: Text) -> Batch:
         """All of a text as one batch."""
         raise NotImplementedError
+
+    def pieces(self, text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
+        """A batch whose row i predicts the tokens from starts[i] up to stops[i]."""
+        return pieces(text, starts, stops)
 
     @classmethod
     def default_options(cls, task: Task) -> Settings:
@@ -183,6 +188,18 @@ class NeuralModel(LanguageModel, mg.nn.Module):
             if training:
                 self.train()
 
+    def all_log_probs(self, ids: np.ndarray) -> np.ndarray:
+        """In one batch, as in training, which is where seeing the target would do its harm."""
+        batch = self.whole(Text(ids, self.unit))
+        with self.scoring():
+            logits, _ = self.logits(batch.inputs, None)
+            return batch.unpadded(mg.log_softmax(logits).numpy()).astype(np.float64)
+
+    def embeddings(self) -> np.ndarray | None:
+        """M, from `add_embeddings` or in an mg.nn.Embedding."""
+        tables = (p for name, p in self.named_parameters() if name.split(".")[-1] == "M")
+        return next((table.numpy() for table in tables), None)
+
     def positions_at_once(self) -> int:
         """How many positions to score together: few enough that their logits stay small."""
         return min(max(2**23 // self.V, 64), 2048)
@@ -253,14 +270,3 @@ class NeuralModel(LanguageModel, mg.nn.Module):
             model = construct(cls, vocabulary, unit, options)
         model.load_state_dict(arrays)
         return model
-
-
-@contextlib.contextmanager
-def fork_rng(seed: int) -> Iterator[None]:
-    """Seed minigrad inside the block, and leave the caller's random numbers as they were."""
-    before = mg.get_rng_state()
-    mg.seed(seed)
-    try:
-        yield
-    finally:
-        mg.set_rng_state(before)

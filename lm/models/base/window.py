@@ -7,9 +7,9 @@ import numpy as np
 import minigrad as mg
 from lm.errors import UserError
 from lm.models.base.batch import Batch, Inputs, histories, within_line
+from lm.models.base.hyperparameters import WindowOptions
 from lm.models.base.mistakes import check_logits
 from lm.models.base.neural import NeuralModel, State
-from lm.models.base.options import WindowOptions
 from lm.text import BOUNDARY, Text
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lm.errors import UserError
-from lm.memory import check_memory
+from lm.models.base.memory import check_memory
 from lm.models.ngram.trie import ABSENT, Trie, next_contexts
 from lm.text import BOUNDARY, Text
 

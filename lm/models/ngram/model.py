@@ -12,17 +12,17 @@ from typing import Any, Self
 import numpy as np
 
 import minigrad as mg
-from lm.core import LanguageModel, choose_output
 from lm.errors import UserError
+from lm.models.base import LanguageModel
 from lm.models.ngram.arpa import arpa_lines, lists_the_end, read_arpa
 from lm.models.ngram.backoff import Backoff
 from lm.models.ngram.counts import Counts, count_text
 from lm.models.ngram.estimation import estimate, exact_probability, fit_weights
-from lm.models.ngram.options import NGramOptions
-from lm.models.ngram.smoothing import METHODS, ModifiedKneserNey, Smoothing
+from lm.models.ngram.smoothing import METHODS, ModifiedKneserNey, NGramOptions, Smoothing
 from lm.models.ngram.tables import read_table
 from lm.models.ngram.trie import ABSENT, Trie
 from lm.options import split_options
+from lm.outputs import choose_output
 from lm.text import BOUNDARY, Dataset, FilePath, Text, Vocabulary, read_lines, split_dataset
 
 HELD_OUT = 0.1  # of the training text, to fit interpolation weights where there is no other
@@ -44,6 +44,7 @@ class NGram(LanguageModel):
         self, vocabulary: Vocabulary, unit: str, options: NGramOptions, source: Counts | Backoff
     ) -> None:
         super().__init__(vocabulary, unit, options)
+        self.smoothed = options.smoothing != "none"
         self.smoothing: Smoothing | None = None  # an ARPA file has probabilities, but no counts
         if isinstance(source, Counts):
             self.smoothing = METHODS[options.smoothing](source, options, unit)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import lm
-from lm.core.files import VERSION
+from lm.models.base.model_file import VERSION
 from lm.options import specs
 
 LINES = ["I love food", "you love music", "we eat food"] * 3

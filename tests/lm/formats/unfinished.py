@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import lm
-from lm.core.files import VERSION
+from lm.models.base.model_file import VERSION
 from lm.training import Interrupted, Trainer
 
 LINES = ["I love food", "you love music too", "we eat"] * 9
@@ -22,11 +23,10 @@ RUNS = {  # the spans are such that no cache is full when the run stops
 
 
 class StopsEarly(Trainer):
-    steps = 0
-
-    def clock(self, seconds, stopping):
-        self.steps += 1
-        return seconds, self.steps == 2
+    def step(self, batch):
+        if self.steps == 1:
+            signal.raise_signal(signal.SIGINT)
+        return super().step(batch)
 
 
 def train(name, **keywords):

@@ -1,0 +1,89 @@
+"""From the log-probability of each token of a text to a result, by the rules of docs/scoring.md."""
+
+from typing import Any
+
+import numpy as np
+
+from lm.errors import UserError
+from lm.inference.protocol import Model
+from lm.inference.results import Evaluation, Impossible, Score, TokenScore, mean_loss
+from lm.text import BOUNDARY, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Text
+
+
+def evaluate(model: Model, text: Text) -> Evaluation:
+    return summarise(model, text, *scored(model, text))
+
+
+def summarise(model: Model, text: Text, positions: np.ndarray, log_probs: np.ndarray) -> Evaluation:
+    unknown = text.ids[positions] == UNKNOWN
+    zeros = np.flatnonzero(np.isneginf(log_probs))
+    return Evaluation(
+        loss=mean_loss(log_probs),
+        causal=model.causal,
+        tokens=len(positions),
+        unknown=int(unknown.sum()),
+        loss_without_unknown=mean_loss(log_probs[~unknown]),
+        text=text.name,
+        conventions=conventions(model),
+        impossible=_impossible(model, text, int(positions[zeros[0]])) if len(zeros) else None,
+        training_data=model.has_learnt(text),
+    )
+
+
+def score(model: Model, sentence: str) -> Score:
+    vocabulary = model.vocabulary
+    text = Text.from_string(sentence, vocabulary, model.unit, "the sentence")
+    positions, log_probs = scored(model, text)
+    unseen = (token for token in vocabulary.split(sentence) if vocabulary.id_of(token) == UNKNOWN)
+    typed = [
+        next(unseen, UNKNOWN_TOKEN) if i == UNKNOWN else vocabulary.tokens[i] for i in text.ids
+    ]
+    tokens = [
+        TokenScore(typed[at], int(at), float(log_prob), unknown=bool(text.ids[at] == UNKNOWN))
+        for at, log_prob in zip(positions, log_probs, strict=True)
+    ]
+    return Score(mean_loss(log_probs), model.causal, sentence, tokens)
+
+
+def scored(model: Model, text: Text) -> tuple[np.ndarray, np.ndarray]:
+    """The positions that count as predictions, and the log-probability at each."""
+    positions, log_probs = predicted(model, text), model.log_probs(text)
+    if log_probs.shape != text.ids.shape:
+        raise ValueError(f"log_probs gave shape {log_probs.shape} for {len(text)} tokens")
+    return positions, log_probs[positions]
+
+
+def predicted(model: Model, text: Text) -> np.ndarray:
+    """The positions to score: all, or without <s> and </s>, all but a line's first and its end."""
+    positions = np.arange(len(text))
+    if not model.markers:
+        inside = text.ids != BOUNDARY
+        positions = positions[1:][inside[1:] & inside[:-1]]
+    if not len(positions):
+        reason = "" if model.markers else ": a table with no markers needs two tokens in a line"
+        raise UserError(f"{text.name} has nothing to predict{reason}")
+    return positions
+
+
+def conventions(model: Model) -> dict[str, Any]:
+    """What has to be the same for two perplexities to be compared."""
+    tokeniser = model.vocabulary.tokeniser
+    return {
+        "tokens": tokeniser.kind,
+        "unit": model.unit,
+        "vocabulary": len(model.vocabulary),
+        "lower": tokeniser.lower,
+        "split_punctuation": tokeniser.split_punctuation,
+        "ends_predicted": model.markers and tokeniser.line_tokens,
+    }
+
+
+def _impossible(model: Model, text: Text, position: int) -> Impossible:
+    """The token at `position` with its history: all that an n-gram model sees, or else four."""
+    first = position + 1 - getattr(model.options, "order", 5)
+    history = [BOUNDARY] * (first < 0) + text.ids[max(first, 0) : position].tolist()
+    while text.unit == "line" and BOUNDARY in history[1:]:
+        del history[0]
+    tokens = model.vocabulary.tokens
+    read = [START_TOKEN if i == BOUNDARY else tokens[i] for i in history]
+    return Impossible([*read, tokens[text.ids[position]]], text.line_of(position))

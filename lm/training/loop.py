@@ -1,0 +1,95 @@
+"""The training loop: mini-batch gradient descent, until the budget is spent.
+
+Validation, checkpoints, signals and the progress bar are callbacks, in callbacks/. Training in
+several processes is a subclass of Trainer, in mpi/. The loop needs none of them.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import minigrad as mg
+from lm.models.base import Batch, NeuralModel, State, map_state
+from lm.models.base.batch import Inputs
+from lm.models.base.mistakes import check_weights
+from lm.training.budget import Budget
+from lm.training.callbacks import Callback
+from lm.training.processes import ProcessGroup
+from lm.training.settings import TrainOptions
+
+
+class Trainer:
+    """A model in training mode, its optimizer, and the state that it carries between batches."""
+
+    group = ProcessGroup()  # the processes that train together: here, only this one
+
+    def __init__(self, model: NeuralModel, options: TrainOptions | None = None) -> None:
+        self.model, self.options = model.train(), options or TrainOptions()
+        check_weights(model)
+        self.optimizer = make_optimizer(model, self.options)
+        self.state: State = None
+        self.steps = self.tokens = 0  # how many this process has taken, and trained on
+
+    def step(self, batch: Batch) -> mg.Tensor:
+        """Train on one batch, and return its loss before the update."""
+        state = None if batch.fresh else self.state
+        loss, self.state = self.update(batch.inputs, batch.targets, batch.scored, state)
+        self.steps += 1
+        self.tokens += batch.size
+        return loss
+
+    def update(
+        self, inputs: Inputs, targets: np.ndarray, scored: np.ndarray | None, state: State
+    ) -> tuple[mg.Tensor, State]:
+        """The forward pass, the backward pass, and a step of the optimizer."""
+        self.optimizer.zero_grad()
+        loss, state = self.model.batch_loss(Batch(inputs, targets, scored), state)
+        loss.backward()
+        self.optimizer.step(max_norm=self.options.clip or None)
+        # Truncated backpropagation through time: the state goes on, but its gradient stops here.
+        return loss, map_state(mg.Tensor.detach, state)
+
+
+def fit(
+    trainer: Trainer, batches: Iterator[Batch], budget: Budget, callbacks: Sequence[Callback] = ()
+) -> mg.Tensor | None:
+    """Take steps until the budget is spent. Returns the last loss, unless it stopped early."""
+    peak, warmup = trainer.options.lr or trainer.optimizer.lr, trainer.options.warmup
+    budget.start_clock()
+    while budget.spent < 1 and not budget.stopped_early:
+        batch = next(batches)
+        before = budget.spent
+        budget.count_step(batch.size)
+        trainer.optimizer.lr = peak * schedule(before, budget.spent, warmup)
+        loss = trainer.step(batch)
+        budget.read_clock()
+        if budget.spent >= 1:
+            return loss
+        for callback in callbacks:
+            if getattr(budget, callback.unit) >= callback.due:
+                callback(loss)
+    return None
+
+
+def schedule(before: float, after: float, warmup: float) -> float:
+    """Linear warm-up from 0 to 1, then linear decay to 0: the factor on the peak learning rate.
+
+    `before` and `after` are the fractions of the budget that are spent before and after the step.
+    """
+    rising = after / warmup if after < warmup else 1.0
+    return min(rising, (1 - before) / (1 - warmup))
+
+
+def make_optimizer(model: NeuralModel, options: TrainOptions) -> mg.optim.Optimizer:
+    parameters = model.parameters()
+    # Weight decay would pull the output's bias away from the unigram, and a norm's gain towards 0.
+    vectors = [p for name, p in model.named_parameters() if p.ndim < 2 or name.endswith(".b")]
+    settings: dict = {"weight_decay": options.weight_decay or 0.0, "no_decay": vectors}
+    if options.lr is not None:
+        settings["lr"] = options.lr
+    if options.optimizer == "sgd":
+        return mg.optim.SGD(parameters, momentum=options.beta1, **settings)
+    if options.optimizer == "adadelta":
+        return mg.optim.Adadelta(parameters, **settings)
+    adam = mg.optim.AdamW if options.optimizer == "adamw" else mg.optim.Adam
+    return adam(parameters, betas=(options.beta1, options.beta2), **settings)

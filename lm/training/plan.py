@@ -1,0 +1,156 @@
+"""What is decided before a neural model is built: its texts, its options, a run to resume."""
+
+import dataclasses
+import json
+import logging
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lm.errors import UserError
+from lm.loading.migration import upgrade
+from lm.models import NeuralModel
+from lm.models.base import ModelFile
+from lm.options import as_flags, flag, split_options
+from lm.text import Dataset, Text, hold_out, split
+from lm.training import defaults, split_v1
+from lm.training.destination import Destination
+from lm.training.processes import ProcessGroup
+from lm.training.settings import TrainOptions, option_groups
+
+VALID_TOKENS = 30_000  # about the most that a validation in mid-run reads
+
+log = logging.getLogger("lm")
+
+
+@dataclass(frozen=True)
+class Plan:
+    family: type[NeuralModel]
+    data: Dataset
+    sample: Text | None  # of `data.valid`, to validate on in mid-run
+    options: Any
+    training: TrainOptions
+    record: dict[str, Any]  # how the model's record begins
+    saved: ModelFile | None  # the run to resume
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run to resume has nothing left to do."""
+        return self.saved is not None and self.saved.resume is None
+
+    def build_model(self, device: str | None) -> NeuralModel:
+        """A model with its first weights, or the last ones of a run that is finished."""
+        model = self.family.for_text(self.data.vocabulary, self.data.train, self.options)
+        try:
+            model = model if device is None else model.to(device)
+        except (RuntimeError, ValueError) as error:
+            raise UserError(str(error)) from None
+        model.record = self.record
+        model.remember(self.data.train)
+        if self.saved and self.finished:
+            model.load_weights(self.saved.arrays)
+            model.record, model.history = self.saved.record, self.saved.history
+            model.recorded_weights = model.weights_checksum()
+        return model
+
+    def difference(self, file: ModelFile) -> str | None:
+        """How the run in a file differs from this one, if it does."""
+        if file.model != self.family.name:
+            return f"it holds the model {file.model}, not {self.family.name}"
+        before, now = _settings(file), self.record["options"] | self.options.to_dict()
+        # Many defaults follow from the text and from other options. To name the likeliest cause,
+        # compare the options that were typed, then the text (None), then the other options.
+        typed = [
+            name for name in self.record["given"] + file.record.get("given", []) if name in now
+        ]
+        for name in [*typed, None, *now]:
+            if name is None:
+                same_tokens = file.vocabulary == json.loads(self.data.vocabulary.to_json())
+                if not same_tokens or file.record.get("checksum") != self.record["checksum"]:
+                    return f"it was trained or validated on another text than {self.record['text']}"
+            elif before.get(name) != now[name]:
+                return (
+                    f"it had {_show(name, before.get(name))}, and now has {_show(name, now[name])}"
+                )
+        return None
+
+
+def plan_run(
+    family: Any,
+    dataset: Dataset,
+    given: dict[str, Any],
+    destination: Destination,
+    resume: bool,
+    group: ProcessGroup,
+) -> Plan:
+    """The plan of a saved run that has the same text and options, or else of a new run."""
+
+    def difference(file: ModelFile) -> str | None:
+        return make_plan(family, dataset, given, file).difference(file)
+
+    saved = group.broadcast(
+        destination.find_run(difference) if resume and group.rank == 0 else None
+    )
+    if saved:
+        return make_plan(family, dataset, given, upgrade(saved, family))
+    if dataset.objection:
+        raise UserError(dataset.objection)
+    if resume:
+        log.warning(
+            "there is no saved run to resume, so %s starts from the beginning", destination.path
+        )
+    destination.keep_old_file()
+    return make_plan(family, dataset, given, None)
+
+
+def make_plan(
+    family: type[NeuralModel], dataset: Dataset, given: dict[str, Any], saved: ModelFile | None
+) -> Plan:
+    """The plan for the options `given`. A `saved` run keeps the split and defaults that it had."""
+    groups = option_groups(family)
+    reading, options, training = split_options(given, *groups, owner=family.name)
+    # Version 1 held out the "end" of a text. Now the held-out part is "spread" all over it.
+    rule = saved.record.get("split", "end") if saved else "spread"
+    if saved and rule == "end":
+        data = split_v1.hold_out(dataset, training.holdout, len(saved.vocabulary["tokens"]))
+    else:
+        data = hold_out(dataset, training.holdout)
+    sample = data.valid
+    if sample is not None and len(sample) > VALID_TOKENS:
+        if rule == "spread" and dataset.valid is None:
+            sample = split(sample, VALID_TOKENS / len(sample))[1]
+        else:
+            sample = dataclasses.replace(sample, ids=sample.ids[:VALID_TOKENS])
+    if saved and (saved.model, saved.record.get("given")) == (family.name, sorted(given)):
+        names = {field.name for group in groups for field in dataclasses.fields(group)}
+        settings = {k: value for k, value in _settings(saved).items() if k in names} | given
+    else:
+        settings = defaults.choose(family, data.vocabulary, data.train, given, options, training)
+    _, options, training = split_options(settings, *groups, owner=family.name)
+    record = {
+        "text": data.train.name,
+        "options": reading.to_dict() | training.to_dict(),
+        "given": sorted(given),
+        "split": rule,
+        "checksum": checksum(data.train, data.valid),
+    }
+    return Plan(family, data, sample, options, training, record, saved)
+
+
+def checksum(*texts: Text | None) -> str:
+    """A CRC-32 of the token ids, to recognise the texts of a saved run."""
+    crc = 0
+    for text in texts:
+        if text is not None:
+            crc = zlib.crc32(np.ascontiguousarray(text.ids).data, crc)
+    return f"{crc:08x}"
+
+
+def _settings(file: ModelFile) -> dict[str, Any]:
+    return file.record.get("options", {}) | file.options
+
+
+def _show(name: str, value: Any) -> str:
+    return " ".join(as_flags({name: value})) or f"no {flag(name)}"

@@ -1,0 +1,76 @@
+"""`lm.train`: from a model's name, a text and some options to the training loop."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from lm.errors import UserError
+from lm.loading import Family, class_file, find_model
+from lm.models import NeuralModel, NGram, WindowModel
+from lm.models.base import fork_rng
+from lm.options import split_options
+from lm.text import Dataset, FilePath, Source, load_dataset
+from lm.training.counting import count
+from lm.training.destination import Destination
+from lm.training.loop import Trainer, fit
+from lm.training.plan import plan_run
+from lm.training.run import Run
+from lm.training.settings import option_groups
+
+log = logging.getLogger("lm")
+
+
+def train(
+    model: Family | str,
+    text: Source | Dataset = None,
+    *,
+    valid: Source = None,
+    output: FilePath | bool | None = None,
+    force: bool = False,
+    resume: bool = False,
+    device: str | None = None,
+    progress: bool = True,
+    trainer: type[Trainer] = Trainer,
+    **keywords: Any,
+) -> Any:
+    """Train a model, given by its name or its class, and return it.
+
+    `text` is a file, the name of a corpus or a list of lines; left out, the built-in text.
+    `keywords` are the flags of `lm train`: TextOptions, the model's Options and TrainOptions.
+    With `output` (a path, or True for a free name) the run is saved as it goes. `model.record`
+    says how it went. Ctrl-C raises `Interrupted`, and a loss that blows up `Diverged`; each has
+    the model as it then stood.
+    """
+    family = find_model(model)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    _refuse_misuse(family, given, resume, device)
+    reading, _, _ = split_options(given, *option_groups(family), owner=family.name)
+    inputs = [text, valid, class_file(model)]
+    with Destination(Path(f"{family.name}.safetensors"), inputs) as destination:
+        if trainer.group.rank == 0:  # the other processes may not share its disk
+            destination.reserve(output, force, resume)  # a bad output is refused before any work
+        if not isinstance(text, Dataset):
+            text = load_dataset(text, reading, valid, issubclass(family, NGram), strict=not resume)
+        if issubclass(family, NGram):
+            return count(family, text, given, destination)
+        plan = plan_run(family, text, given, destination, resume, trainer.group)
+        with fork_rng(plan.training.seed):
+            network = plan.build_model(device)
+            if plan.finished:
+                log.warning("the run in %s is finished already", destination.checkpoint)
+                network.record["file"] = str(destination.checkpoint)
+                return network
+            run = Run(trainer(network, plan.training), plan, destination, progress)
+            with run.in_progress():
+                last_loss = fit(run.trainer, run.batches, run.budget, run.callbacks)
+                run.finish(last_loss)
+        return network
+
+
+def _refuse_misuse(family: Family, given: dict[str, Any], resume: bool, device: str | None) -> None:
+    if not issubclass(family, NGram | NeuralModel):
+        raise UserError(f"{family.name} cannot be trained: subclass WindowModel or SequenceModel")
+    if issubclass(family, WindowModel) and "length" in given:
+        raise UserError(f"{family.name} has no option --length: its history is set by --order")
+    if issubclass(family, NGram) and (resume or device not in (None, "cpu")):
+        raise UserError(f"ngram has no option {'--resume' if resume else '--device'}")
