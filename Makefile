@@ -19,7 +19,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml .hatch_hook.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e ".[dev]"
 	touch $@

@@ -7,6 +7,11 @@ from contextlib import contextmanager
 
 # Graphviz and standard error are each shared by the whole process.
 _ONE_AT_A_TIME = threading.Lock()
+NOT_INSTALLED = (
+    "A picture needs pygraphviz, which has no wheel for some systems, such as Alpine and Windows "
+    "on ARM. Install Graphviz with its headers and a C compiler, and then `pip install "
+    "pygraphviz`; or save the graph as .dot"
+)
 ON_BARE_LINUX = (
     "On a Linux with no desktop, add the libraries that it expects "
     "(apt install libglib2.0-0 libxrender1 libxext6), or save the graph as .dot"
@@ -17,6 +22,8 @@ def lay_out(source: str, format: str) -> bytes:
     """From DOT to the contents of an SVG, PNG or PDF file."""
     try:
         import pygraphviz
+    except ModuleNotFoundError as error:
+        raise OSError(NOT_INSTALLED) from error
     except ImportError as error:
         raise OSError(f"Graphviz can't be loaded ({error}). {ON_BARE_LINUX}") from error
 

@@ -249,7 +249,7 @@ def test_a_long_prefix_is_read_in_pieces_and_only_as_needed(name, expected, mixe
 def test_scoring_holds_a_bounded_number_of_logits(name, unit, monkeypatch):
     monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self: 64)
     model, sizes = small(name, unit), []
-    ids = np.tile(np.append(IDS, BOUNDARY), 50)
+    ids = np.tile(np.append(IDS, np.int32(BOUNDARY)), 50)
     with mg.observe(lambda e: e.op.name == "cross_entropy" and sizes.append(e.args[0].size)):
         model.log_probs(Text(ids, unit))
     assert 0 < max(sizes) <= 64 * model.V

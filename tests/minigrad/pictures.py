@@ -1,15 +1,40 @@
 """Small graphs to draw, and ways to read a drawing back as its viewer would see it."""
 
+import atexit
 import itertools
 import json
+import os
 import re
+import shutil
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
+import matplotlib
 import numpy as np
-import pygraphviz
+import pytest
 
 import minigrad as mg
+
+
+def use_one_font():
+    """Sizes depend on the font. So Graphviz gets Matplotlib's DejaVu Sans, whatever is installed.
+
+    It is wider than the Helvetica or Arial that a system without Fontconfig would use.
+    """
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf"):
+        shutil.copy(Path(matplotlib.get_data_path(), "fonts", "ttf", name), folder)
+    places = "".join(f"<{tag}>{escape(str(folder))}</{tag}>" for tag in ("dir", "cachedir"))
+    (folder / "fonts.conf").write_text(f"<fontconfig>{places}</fontconfig>", encoding="utf-8")
+    os.environ["FONTCONFIG_FILE"] = str(folder / "fonts.conf")
+
+
+use_one_font()
+pygraphviz = pytest.importorskip("pygraphviz")
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD_NAMES = [

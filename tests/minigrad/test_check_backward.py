@@ -115,7 +115,7 @@ def test_unfinished_work_is_a_failure_and_not_a_crash():
     assert "forward pass raised NotImplementedError" in report_of(unwritten, None, X).failure
     assert "backward pass raised NotImplementedError" in report_of(np.sin, unwritten, X).failure
     assert "NoneType" in report_of(lambda x: None, None, X).failure
-    assert "no gradient for x" in report_of(np.sin, lambda grad, x: None, X).failure
+    assert "no gradient for x" in report_of(lambda x: x, lambda grad, x: None, X).failure
     report = report_of(affine, lambda *args: affine_backward(*args)[:2], X, W, B)
     assert "no gradient for b" in report.failure
 

@@ -332,7 +332,7 @@ def test_a_deep_network_is_broken_into_lines_in_reading_order():
     net = mg.nn.Sequential(*(part for _ in range(12) for part in (mg.nn.Linear(6, 6), mg.sigmoid)))
     drawing = mg.draw(net(mg.randn(5, 6)).sum())
     layers = [shape_titled(drawing, f"layers.{i}: Linear") for i in range(0, 24, 2)]
-    assert size(drawing)[0] < 1600 and layers[0].bottom < layers[-1].top
+    assert size(drawing)[0] < 1700 and layers[0].bottom < layers[-1].top
     assert all(b.left > a.right or b.top > a.bottom for a, b in itertools.pairwise(layers))
 
 
@@ -391,9 +391,16 @@ def test_any_program_gives_a_picture_with_no_overlaps(program, options):
     assert not overlaps(drawing)
 
 
-def test_missing_system_libraries_are_named(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [("ImportError", "apt install libglib"), ("ModuleNotFoundError", "pip install pygraphviz")],
+)
+def test_what_drawing_lacks_is_named(monkeypatch, tmp_path, tmp_path_factory, error, remedy):
+    broken = tmp_path_factory.mktemp("broken")
+    (broken / "pygraphviz.py").write_text(f"raise {error}")
+    monkeypatch.syspath_prepend(broken)
+    monkeypatch.delitem(sys.modules, "pygraphviz")
     drawing = mg.draw(mg.exp(mg.ones(1, requires_grad=True)))
-    with pytest.raises(OSError, match="apt install libglib"):
+    with pytest.raises(OSError, match=remedy):
         drawing.save(tmp_path / "graph.svg")
     assert [drawing.save(tmp_path / "graph.dot")] == list(tmp_path.iterdir())

@@ -88,4 +88,5 @@ print(*{{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.st
 @pytest.mark.parametrize("package", ["minigrad", "lm"])
 def test_importing_loads_numpy_alone(package):
     loaded = subprocess.check_output([sys.executable, "-c", LOADED.format(package)], text=True)
-    assert set(loaded.split()) - {"numpy"} == {"minigrad", package}
+    pythons_own = {"_missing_stdlib_info"}  # from 3.15, and not in sys.stdlib_module_names
+    assert set(loaded.split()) - pythons_own - {"numpy"} == {"minigrad", package}

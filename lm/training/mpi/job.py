@@ -99,3 +99,4 @@ def _abort(error: BaseException) -> NoReturn:
     sys.stderr.flush()
     time.sleep(0.2)  # for mpiexec to pass the message on, before it kills everything
     WORLD.Abort(1)
+    raise error  # never reached, but a type checker without mpi4py cannot know that
