@@ -182,8 +182,14 @@ class BaseOptions:
         return dataclasses.replace(self, **changes)
 
 
+def at_least(minimum: int, **numbers: int | None) -> None:
+    """Check whole numbers that belong to no options class. None passes."""
+    for name, value in numbers.items():
+        Spec(name, int, False, True, None, limits={"minimum": minimum}).check(value)
+
+
 def split_options(keywords: Mapping[str, Any], *groups: type, owner: str) -> list[Any]:
-    """Deal keywords out to several options classes, and make one instance of each.
+    """Share keywords among several options classes, and make one instance of each.
 
     A keyword goes to every class that has it. One that none has is an error, naming `owner`.
     """

@@ -8,7 +8,7 @@ import minigrad as mg
 from lm.cli.parser import Parser
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path, load
-from lm.models import MODELS, NGram
+from lm.models import MODELS, NeuralModel, NGram
 from lm.models.base import LanguageModel
 from lm.outputs import reserve_output
 from lm.text import SPLITS
@@ -28,6 +28,12 @@ def add_model_options(parser: Parser) -> None:
         parser.epilog = f"`{parser.prog} MODEL --help` adds the options of that model."
     for family in MODELS.values():
         parser.add_options(family.Options, hidden=True)
+
+
+def add_model_files(parser: Parser) -> None:
+    """FILE... and the flags for loading them, for `load_models(args)`."""
+    parser.add_argument("files", metavar="FILE", nargs="+", help="models with the same vocabulary")
+    add_loading(parser)
 
 
 def add_model_file(parser: Parser) -> None:
@@ -58,12 +64,11 @@ def add_device(parser: Parser) -> None:
 
 
 def use_device(device: str | None) -> None:
-    if device is None:
-        return
-    try:
-        mg.set_device(device)
-    except (ImportError, RuntimeError, ValueError) as error:
-        raise UserError(str(error)) from None
+    if device is not None:
+        try:
+            mg.set_device(device)
+        except (ImportError, RuntimeError, ValueError) as error:
+            raise UserError(str(error)) from None
 
 
 def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
@@ -73,6 +78,20 @@ def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
         return load(args.file if path is None else path, args.classes, encoding=args.model_encoding)
     except UserError as error:  # here --encoding is the flag for the text, not for the model
         raise UserError(str(error).replace("--encoding", "--model-encoding")) from error
+
+
+def load_models(args: Namespace) -> dict[str, LanguageModel]:
+    return {path: load_model(args, path) for path in args.files}
+
+
+def load_neural_model(args: Namespace, needed: str) -> NeuralModel:
+    """The model in the file `args.model`, for a command that takes a family's name too."""
+    if args.options or getattr(args, "tokens", None):
+        raise UserError(f"{args.model} is a saved model, and its options are fixed")
+    model = load_model(args, args.model)
+    if not isinstance(model, NeuralModel):
+        raise UserError(f"{args.model} is no neural model, so it has no {needed}")
+    return model
 
 
 def counted_model(model: LanguageModel) -> NGram:
@@ -89,10 +108,12 @@ def add_reading(parser: Parser) -> None:
     add_encoding(parser)
 
 
-def add_encoding(parser: Parser) -> None:
-    parser.add_argument(
-        "--encoding", default="utf-8", help="of a text with no byte-order mark (default: utf-8)"
-    )
+def add_encoding(parser: Parser, of: str = "a text with no byte-order mark") -> None:
+    parser.add_argument("--encoding", default="utf-8", help=f"of {of} (default: utf-8)")
+
+
+def add_exact(parser: Parser) -> None:
+    parser.add_argument("--exact", action="store_true", help="add fractions, for a counted model")
 
 
 def add_top(parser: Parser) -> None:

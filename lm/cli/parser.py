@@ -24,21 +24,26 @@ class Parser(argparse.ArgumentParser):
     """
 
     def __init__(self, command: str, summary: str, words: Sequence[str]) -> None:
+        self.flags: set[str] = set()
         super().__init__(f"lm {command}", description=summary, allow_abbrev=False)
         self.words = list(words)
         self._specs: dict[str, Spec] = {}
+        self.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        action = super().add_argument(*names, **settings)
+        self.flags.update(action.option_strings)
+        return action
 
     def add_options(self, options: type, title: str | None = None, hidden: bool = False) -> None:
         """A flag for each field of an options dataclass, unless there is one already."""
         group = self.add_argument_group(title) if title else self
         for name, spec in specs(options).items():
-            if name not in self._specs and flag(name) not in self._option_string_actions:
+            if flag(name) not in self.flags:
                 self._specs[name] = spec
                 help = argparse.SUPPRESS if hidden else describe(spec).replace("%", "%%")
-                group.add_argument(flag(name), default=argparse.SUPPRESS, help=help, **_form(spec))
-
-    def add_json(self) -> None:
-        self.add_argument("--json", action="store_true", help="print the result as JSON")
+                action = group.add_argument(flag(name), help=help, **_form(spec))
+                self.flags.update(action.option_strings)
 
     def add_output(self, help: str) -> None:
         """-o and --force, for `output_path(args, args.output, ...)`."""
@@ -54,10 +59,10 @@ class Parser(argparse.ArgumentParser):
         parse = self.parse_known_args if "--" in words else self.parse_known_intermixed_args
         args, left_over = parse(words)
         if flags := [word.split("=")[0] for word in left_over if word.startswith("-")]:
-            hint = suggest(flags[0], self._option_string_actions)
+            hint = suggest(flags[0], self.flags)
             self.error(f"there is no option {flags[0]}.{hint}")
         if left_over:
-            samples = "--prefix" in self._option_string_actions
+            samples = "--prefix" in self.flags
             hint = (
                 "Give a text to continue as --prefix" if samples else "Put quotes round a sentence"
             )
@@ -93,10 +98,11 @@ def _is_value(word: str, spec: Spec) -> bool:
 
 
 def _form(spec: Spec) -> Mapping[str, Any]:
-    """A switch, or a value left as text for `Spec.check` to convert."""
+    """A switch, or a value left as text for `Spec.check`. One that isn't typed is left out."""
     if spec.kind is bool:
-        return {"action": argparse.BooleanOptionalAction}
-    return {"metavar": _PLACEHOLDERS[spec.kind] + ("[,...]" if spec.many else "")}
+        return {"default": argparse.SUPPRESS, "action": argparse.BooleanOptionalAction}
+    metavar = _PLACEHOLDERS[spec.kind] + ("[,...]" if spec.many else "")
+    return {"default": argparse.SUPPRESS, "metavar": metavar}
 
 
 def describe(spec: Spec) -> str:

@@ -1,4 +1,4 @@
-"""Results go to standard output and notes to standard error. No user's text is ever obeyed."""
+"""Results go to standard output and notes to standard error, with control characters escaped."""
 
 import json
 import logging

@@ -31,7 +31,7 @@ def by_name(models: Models) -> dict[str, LanguageModel]:
     return by_name(named)
 
 
-def check_alike(models: Mapping[str, LanguageModel], job: str) -> None:
+def check_vocabularies(models: Mapping[str, LanguageModel], job: str) -> None:
     """Refuse models that predict different tokens: fewer types would pass for a better model."""
     (first_name, first), *others = models.items()
     for name, model in others:
@@ -60,9 +60,9 @@ def read_for_all(
     models: Mapping[str, LanguageModel], source: Source, split: str | None, encoding: str
 ) -> dict[str, Text]:
     """The text as each model reads it, in its own unit. All must find the same tokens in it."""
-    lead = next(iter(models.values())).vocabulary
+    vocabulary = next(iter(models.values())).vocabulary
     units = {model.unit for model in models.values()}
-    texts = load_texts(source, lead, sorted(units), split, encoding)
+    texts = load_texts(source, vocabulary, sorted(units), split, encoding)
     first, *others = texts.values()
     if any(not np.array_equal(first.ids, other.ids) for other in others):
         raise UserError(
@@ -72,7 +72,7 @@ def read_for_all(
         )
 
     def renumbered(model: LanguageModel) -> Text:
-        own = np.array([*map(model.vocabulary.id_of, lead.tokens)], np.int32)
+        own = model.vocabulary.ids_of(vocabulary.tokens)
         return dataclasses.replace(
             texts[model.unit], ids=own[first.ids], vocabulary=model.vocabulary
         )

@@ -8,7 +8,7 @@ from itertools import compress
 from statistics import fmean
 from typing import Any
 
-from lm.comparison.alignment import Models, by_name, check_alike, read_for_all
+from lm.comparison.alignment import Models, by_name, check_vocabularies, read_for_all
 from lm.errors import UserError
 from lm.inference.results import Evaluation, perplexity_of
 from lm.models.base import LanguageModel
@@ -106,7 +106,7 @@ def compare(
     sources = [on] if isinstance(on, str | os.PathLike) else list(on)
     if not named or not sources:
         raise UserError("a comparison needs at least one model and one text")
-    check_alike(named, "compare")
+    check_vocabularies(named, "compare")
     readings = [read_for_all(named, source, split, encoding) for source in sources]
     results = {name: [m.evaluate(texts[name]) for texts in readings] for name, m in named.items()}
     columns = zip(*results.values(), strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lm.comparison.alignment import Models, by_name, check_alike, read_for_all
+from lm.comparison.alignment import Models, by_name, check_vocabularies, read_for_all
 from lm.errors import UserError
 from lm.inference.evaluation import predicted, summarise
 from lm.models.base import LanguageModel
@@ -12,7 +12,7 @@ from lm.models.mixture import Mixture
 from lm.text import Source, Text, corpus_name
 
 MAX_ROUNDS = 2000
-SETTLED = 1e-7  # EM stops once no weight moves by this much
+TOLERANCE = 1e-7  # EM stops once no weight moves by this much
 
 
 def mix(
@@ -33,7 +33,7 @@ def mix(
     for name, model in named.items():
         if not model.causal:
             raise UserError(f"cannot mix {name}: a cloze model gives no next-token probabilities")
-    check_alike(named, "mix")
+    check_vocabularies(named, "mix")
     parts = list(named.values())
     mixture = Mixture(parts, weights)
     if valid is None:
@@ -63,18 +63,19 @@ def mix(
 def fit_weights(log_probs: np.ndarray) -> np.ndarray:
     """The λ (parts,) that maximise Σ_t log Σ_k λ_k p_k(t), by EM, from log p (parts, tokens).
 
-    E: part k's share of token t is λ_k p_k(t) / Σ_j λ_j p_j(t). M: λ_k is its mean share.
+    E-step: part k's responsibility for token t is λ_k p_k(t) / Σ_j λ_j p_j(t).
+    M-step: λ_k is its mean responsibility.
     The objective is concave, so there is one maximum to find.
     """
     top = log_probs.max(axis=0)
     possible = top > -np.inf  # a token that no part allows says nothing about the weights
     if not possible.any():
         raise UserError("every model gives every token of --valid a probability of zero")
-    p = np.exp(log_probs[:, possible] - top[possible])  # scaling a token changes no share
+    p = np.exp(log_probs[:, possible] - top[possible])  # scaling changes no responsibility
     weights = np.full(len(p), 1 / len(p))
     for _ in range(MAX_ROUNDS):
         before, weights = weights, weights * (p @ (1 / (weights @ p))) / p.shape[1]
-        if np.abs(weights - before).max() < SETTLED:
+        if np.abs(weights - before).max() < TOLERANCE:
             break
     return weights
 

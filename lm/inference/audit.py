@@ -14,6 +14,7 @@ import minigrad as mg
 from lm.errors import UserError, in_user_code
 from lm.inference.decoding import token_by_token
 from lm.inference.protocol import Model
+from lm.options import at_least
 from lm.tables import visible
 from lm.text import BOUNDARY, UNKNOWN, Source, Text, load_text
 
@@ -101,8 +102,7 @@ def audit(
     """
     if not 2 <= length <= LONGEST:
         raise UserError(f"--length must lie between 2 and {LONGEST}, not {length}")
-    if seed < 0:
-        raise UserError(f"--seed must be at least 0, not {seed}")
+    at_least(0, seed=seed)
     rng = np.random.default_rng(seed)
     with mg.no_grad(), np.errstate(all="ignore"):
         if isinstance(model, Model):

@@ -15,8 +15,18 @@ def perplexity_of(loss: float) -> float:
         return math.inf
 
 
+def measure_name(causal: bool) -> str:
+    """What exp(loss) is called. A cloze model's factors are not those of the chain rule."""
+    return "perplexity" if causal else "pseudo-perplexity"
+
+
+def measure_key(causal: bool) -> str:
+    """The same, as a key of JSON."""
+    return measure_name(causal).replace("-", "_")
+
+
 def mean_loss(log_probs: np.ndarray) -> float:
-    """Nats a token; nan if there are no tokens."""
+    """The cross-entropy, -mean(log p), in nats a token; NaN if there are no tokens."""
     return 0.0 - float(log_probs.mean(dtype=np.float64)) if len(log_probs) else math.nan
 
 
@@ -38,8 +48,7 @@ class _Loss:
 
     @property
     def measure(self) -> str:
-        """What exp(loss) is called for this model."""
-        return "perplexity" if self.causal else "pseudo_perplexity"
+        return measure_key(self.causal)
 
     @property
     def perplexity(self) -> float:

@@ -42,8 +42,8 @@ class Mixture(LanguageModel):
         self.markers = parts[0].markers
         with np.errstate(divide="ignore"):
             self._log_weights = np.log(self.weights)
-        tokens = self.vocabulary.tokens
-        self._own_ids = [np.array([*map(p.vocabulary.id_of, tokens)], np.int32) for p in parts]
+        # For each part, its id for each of the mixture's tokens.
+        self._own_ids = [part.vocabulary.ids_of(self.vocabulary.tokens) for part in parts]
 
     def log_probs_of_parts(self, text: Text) -> np.ndarray:
         """log p_k of each token of the text: (parts, len(text))."""

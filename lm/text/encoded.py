@@ -44,6 +44,16 @@ class Text:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def chunks(self) -> Iterator[np.ndarray]:
+        return (self.ids[i : i + CHUNK] for i in range(0, len(self), CHUNK))
+
+    def counts(self, V: int) -> np.ndarray:
+        """How often each of V ids occurs."""
+        counts = np.zeros(V, np.int64)
+        for chunk in self.chunks():
+            np.add.at(counts, chunk, 1)
+        return counts
+
     def check_vocabulary(self, vocabulary: Vocabulary) -> None:
         """Refuse a model's vocabulary in which these ids stand for other tokens."""
         if self.vocabulary not in (None, vocabulary):
@@ -92,20 +102,14 @@ class Scan:
 
     def counts(self) -> dict[str, int]:
         """How often each type occurs."""
-        counts = np.zeros(len(self.types), dtype=np.int64)
-        for chunk in self._chunks():
-            np.add.at(counts, chunk, 1)
-        return dict(zip(self.types, counts.tolist(), strict=True))
+        return dict(zip(self.types, self.text.counts(len(self.types)).tolist(), strict=True))
 
     def renumber(self, vocabulary: Vocabulary) -> Text:
-        """The text in the ids of `vocabulary`. This works in place, and uses the scan up."""
-        new_ids = np.array([vocabulary.id_of(token) for token in self.types], dtype=np.int32)
-        for chunk in self._chunks():
+        """The text in the ids of `vocabulary`. This works in place, so call it only once."""
+        new_ids = vocabulary.ids_of(self.types)
+        for chunk in self.text.chunks():
             chunk[:] = new_ids[chunk]
         return replace(self.text, vocabulary=vocabulary)
-
-    def _chunks(self) -> Iterator[np.ndarray]:
-        return (self.text.ids[i : i + CHUNK] for i in range(0, len(self.text), CHUNK))
 
 
 def join_lines(lines: Iterable[str]) -> str:

@@ -10,12 +10,12 @@ import numpy as np
 
 from lm.errors import UserError
 from lm.text.datasets import Dataset
-from lm.text.encoded import CHUNK, LONG_LINE, Text
+from lm.text.encoded import LONG_LINE, Text
 from lm.text.hashing import hash_pieces, hash_windows, line_cuts
 from lm.text.tokens import BOUNDARY, UNKNOWN
 
 FEWEST_TOKENS = 100  # that are held out by default: a loss on fewer would pick weights by luck
-PASSAGES = 20  # about how many are held out of a stream; each puts a seam in both parts
+PASSAGES = 20  # about how many are held out of a stream; each cut joins unrelated text
 LONGEST_PASSAGE = 2000  # tokens, on average
 WINDOW = 16  # the tokens that decide whether a passage ends among them
 
@@ -50,9 +50,7 @@ def split_dataset(dataset: Dataset, share: float) -> Dataset:
     """
     train, valid = split(dataset.train, share)
     if dataset.vocabulary.kind != "byte":  # no byte is unknown
-        V = len(dataset.vocabulary)
-        chunks = (train.ids[i : i + CHUNK] for i in range(0, len(train), CHUNK))
-        counts = sum((np.bincount(chunk, minlength=V) for chunk in chunks), np.zeros(V))
+        counts = train.counts(len(dataset.vocabulary))
         known = (counts[valid.ids] >= dataset.min_count) | (valid.ids == BOUNDARY)
         valid = dataclasses.replace(valid, ids=np.where(known, valid.ids, np.int32(UNKNOWN)))
     return dataclasses.replace(dataset, train=train, valid=valid)
@@ -65,7 +63,7 @@ def split(text: Text, share: float) -> tuple[Text, Text]:
     _, kinds = np.unique(hash_pieces(text.ids, cuts), return_inverse=True)
     tokens = np.bincount(kinds, np.diff(cuts))  # in all copies of a piece, in order of hash
     copies = np.bincount(kinds)
-    # A refrain is too common to go unlearnt, and a huge piece would be most of the figure.
+    # Train on a piece that recurs very often, and on one so large that it would decide the loss.
     tokens[(copies > 4 * np.median(copies)) | (tokens > size / 2)] = 0
     taken = (tokens > 0) & (np.cumsum(tokens) - tokens / 2 <= size)
     if tokens[taken].sum() < size / 2 or taken.all():  # too few distinct pieces to choose among

@@ -35,7 +35,7 @@ class Vocabulary:
         kept = dict.fromkeys(token for token in types if token not in MARKERS)
         if self.kind == "byte" and (strays := kept.keys() - BYTE_VALUES.keys()):
             raise UserError(f"{min(strays)!r} is not a byte, in a vocabulary of bytes")
-        if self.kind == "word" and re.search(r"[^\S \t-\r]", "".join(kept)):  # another toolkit's
+        if self.kind == "word" and re.search(r"[^\S \t-\r]", "".join(kept)):  # made by KenLM, say
             self.tokeniser = AsciiSpaceTokeniser(**dataclasses.asdict(self.tokeniser))
         self.tokens = [END_TOKEN, UNKNOWN_TOKEN, *kept]
         self._ids = {token: i for i, token in enumerate(self.tokens)} | MARKERS
@@ -63,6 +63,10 @@ class Vocabulary:
         """The id of one token, or UNKNOWN."""
         return self._ids.get(token, UNKNOWN)
 
+    def ids_of(self, tokens: Iterable[str]) -> np.ndarray:
+        """The int32 id of each token."""
+        return np.array([*map(self.id_of, tokens)], np.int32)
+
     def split(self, text: str) -> list[str]:
         """The tokens of `text` as written, known or not: one for each id that `encode` gives."""
         tokens = self.tokeniser.split(text)
@@ -72,7 +76,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> np.ndarray:
         """The int32 ids of `text`. No boundary is added; a line break in the text is one."""
-        return np.array([self.id_of(token) for token in self.split(text)], dtype=np.int32)
+        return self.ids_of(self.split(text))
 
     def unseen(self, text: str) -> list[str]:
         """The distinct tokens of `text` that the vocabulary lacks."""

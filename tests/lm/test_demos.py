@@ -158,7 +158,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", DEMOS)
 def test_every_demo_prints_text_or_json(name, folder, capsys, monkeypatch):
-    monkeypatch.setattr("lm.cli.demos.demo", run)
+    monkeypatch.setattr("lm.cli.commands.demo.demo", run)
     assert main(["demo", name, "--no-figure"]) == 0
     assert str(run(name)) in capsys.readouterr().out
     assert main(["demo", name, "--no-figure", "--json"]) == 0

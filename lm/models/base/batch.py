@@ -1,4 +1,4 @@
-"""A batch of predictions, and the ways to cut one out of a text. All of it stays on the host."""
+"""A batch of predictions, and the ways to cut one out of a text. They are NumPy arrays."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lm.text import BOUNDARY, Text
+from lm.text.hashing import line_cuts
 
 Inputs = Any  # what `forward` reads: an array or, for birnn, a tuple of arrays
 
@@ -47,7 +48,7 @@ def tokens_at(text: Text, positions: np.ndarray) -> np.ndarray:
 
 
 def within_line(history: np.ndarray) -> np.ndarray:
-    """Windows (rows, width) in which all that precedes a line's start marker is the marker too."""
+    """Windows (rows, width), with the tokens of earlier lines replaced by start markers."""
     earlier = np.logical_or.accumulate(history[:, ::-1] == BOUNDARY, axis=1)[:, ::-1]
     return np.where(earlier, BOUNDARY, history)
 
@@ -67,10 +68,9 @@ def pieces(text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
 
 
 def units(text: Text) -> tuple[np.ndarray, np.ndarray]:
-    """The starts and stops of what is read from one start marker: each line, or the stream."""
-    inner = text.ids[:-1] if text.unit == "line" else text.ids[:0]
-    breaks = np.flatnonzero(inner == BOUNDARY) + 1
-    return np.append(0, breaks), np.append(breaks, len(text))
+    """The starts and stops of the sequences that are read afresh: each line, or the stream."""
+    cuts = line_cuts(text.ids) if text.unit == "line" else np.array([0, len(text)])
+    return cuts[:-1], cuts[1:]
 
 
 def cut_up(starts: np.ndarray, stops: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +82,7 @@ def cut_up(starts: np.ndarray, stops: np.ndarray, longest: int) -> tuple[np.ndar
 
 
 def by_length(lengths: np.ndarray, positions: int, fewest: int = 1) -> Iterator[np.ndarray]:
-    """Indices of rows in groups of like length, longest first, so that padding wastes little.
+    """Bucketing: indices of rows in groups of like length, longest first, to save padding.
 
     Once padded, a group fills at most `positions`, unless it takes more to have `fewest` rows.
     """

@@ -167,9 +167,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """Set b to the log frequencies, which would otherwise take many steps to learn."""
         if self.b is None or self.b.shape != (self.V,):
             return
-        counts = np.ones(self.V)
-        for start in range(0, len(text), 1 << 18):  # bincount copies what it counts
-            counts += np.bincount(text.ids[start : start + (1 << 18)], minlength=self.V)
+        counts = text.counts(self.V) + 1
         with mg.no_grad():
             self.b[...] = np.log(counts / counts.sum()).astype(self.b.dtype)
 

@@ -12,16 +12,17 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lm.errors import UserError
-from lm.inference.results import perplexity_of
+from lm.inference.results import measure_key, perplexity_of
 from lm.loading import Family, find_model
 from lm.models import MODELS, NGram
+from lm.models.base import Settings
 from lm.options import BaseOptions, as_flags, option, split_options
 from lm.text import Dataset, FilePath, Source, hold_out, load_dataset
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training import Diverged, defaults, split_v1, train
 from lm.training.plan import checksum
 from lm.training.settings import option_groups
-from lm.training.tuning.spaces import Settings, propose
+from lm.training.tuning.spaces import propose
 from lm.training.tuning.studies import is_url, open_study, quiet_optuna, subject_of
 
 TRIAL_SECONDS = 20  # about how long a trial takes on two cores, if no budget is given
@@ -56,8 +57,7 @@ class Tuned:
 
     def to_dict(self) -> Settings:
         fields = asdict(self)
-        measure = "perplexity" if fields.pop("causal") else "pseudo_perplexity"
-        return {measure: self.perplexity} | fields
+        return {measure_key(fields.pop("causal")): self.perplexity} | fields
 
 
 def tune(

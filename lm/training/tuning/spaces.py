@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from lm.loading import Family
 from lm.models import MODELS, NGram
+from lm.models.base import Settings
 from lm.options import Spec, specs
-
-Settings = dict[str, Any]
 
 
 class Range(NamedTuple):
@@ -86,13 +85,13 @@ def _shape(family: Family, words: bool, fixed: Settings) -> Space:
         "features": WORD_FEATURES if words else WORD_FEATURES[:2],
     }
     own = specs(family.Options)
-    idle = {
+    unused = {
         "layers": any(isinstance(v, list) and len(v) > 1 for v in fixed.values()),  # one a layer
         "hidden": "heads" in own,  # a transformer's follows from --dim
         "pool": fixed.get("bare"),
         "features": "function" in fixed,
     }
-    space = {name: values for name, values in space.items() if name in own and not idle.get(name)}
+    space = {name: values for name, values in space.items() if name in own and not unused.get(name)}
     ours = {(name, s.help) for cls in MODELS.values() for name, s in specs(cls.Options).items()}
     declared = {name: _declared(s) for name, s in own.items() if (name, s.help) not in ours}
     return {name: values for name, values in (space | declared).items() if values}

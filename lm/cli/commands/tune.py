@@ -1,18 +1,16 @@
-"""lm tune"""
+"""`lm tune`: search for hyperparameters."""
 
 from argparse import Namespace
 
-from lm.cli.arguments import add_device, add_model_options, use_device
+from lm.cli.arguments import use_device
+from lm.cli.commands.train import add_training
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_fields, say_json
-from lm.cli.training import add_model_and_text
-from lm.text import TextOptions
-from lm.training import TrainOptions
+from lm.inference.results import measure_name
 from lm.training.tuning import SearchOptions, tune
 
 
-def tune_arguments(parser: Parser) -> None:
-    add_model_and_text(parser)
+def add_arguments(parser: Parser) -> None:
     parser.add_options(SearchOptions)
     parser.add_argument(
         "--storage",
@@ -20,14 +18,10 @@ def tune_arguments(parser: Parser) -> None:
         help="a file, or a database's URL, that keeps the trials and that workers can share "
         "(default: a file here, named after the search)",
     )
-    add_device(parser)
-    parser.add_json()
-    parser.add_options(TextOptions, "reading the text")
-    parser.add_options(TrainOptions, "training in each trial (an option that you give stays fixed)")
-    add_model_options(parser)
+    add_training(parser, "training in each trial (an option that you give stays fixed)")
 
 
-def tune_command(args: Namespace) -> int:
+def run(args: Namespace) -> int:
     use_device(args.device)
     storage = args.storage or True
     best = tune(
@@ -38,7 +32,7 @@ def tune_command(args: Namespace) -> int:
     if args.json:
         say_json(best)
     else:
-        measure = "perplexity" if best.causal else "pseudo-perplexity"
+        measure = measure_name(best.causal)
         fields = {
             "trials": f"{len(best.trials):,}" + (f", in {best.storage}" if best.storage else ""),
             "best": f"valid {measure} {best.perplexity:.4g}, loss {best.loss:.4f} nats",

@@ -1,23 +1,21 @@
-"""`lm gradcheck` and `lm audit`."""
+"""`lm gradcheck`: gradients against finite differences."""
 
-import itertools
 import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
-from lm.cli.arguments import add_loading, add_model_file, add_model_options, load_model, use_device
+from lm.cli.arguments import add_loading, add_model_options, load_neural_model, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json
 from lm.errors import UserError
 from lm.gradcheck import Check, check_model, check_ops, check_zoo, small_model
-from lm.inference.audit import audit
 from lm.loading import find_model
 from lm.models import MODELS, NeuralModel
+from lm.options import at_least
 from lm.tables import Table
-from lm.text import load_text
 
 
-def gradcheck_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "model",
         nargs="?",
@@ -26,16 +24,14 @@ def gradcheck_arguments(parser: Parser) -> None:
     )
     parser.add_argument("--second-order", action="store_true", help="check second derivatives too")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the random inputs")
-    parser.add_json()
     add_loading(parser)
     add_model_options(parser)
 
 
-def gradcheck_command(args: Namespace) -> int:
+def run(args: Namespace) -> int:
     use_device(args.device)
     order = 2 if args.second_order else 1
-    if args.seed < 0:
-        raise UserError(f"--seed must be at least 0, not {args.seed}")
+    at_least(0, seed=args.seed)
     if args.model is not None:
         ops, models = [], [check_model(_model_to_check(args), order, args.seed)]
     elif args.options:
@@ -63,24 +59,15 @@ def gradcheck_command(args: Namespace) -> int:
 def _model_to_check(args: Namespace) -> NeuralModel:
     if args.model in MODELS or not os.path.isfile(args.model):
         return small_model(find_model(args.model), args.options, args.seed)
-    if args.options:
-        raise UserError(f"{args.model} is a saved model, and its options are fixed")
-    model = load_model(args, args.model)
-    if not isinstance(model, NeuralModel):
-        raise UserError(f"{args.model} is no neural model, so it has no gradients to check")
-    return model
+    return load_neural_model(args, "gradients to check")
 
 
 def _op_rows(checks: list[Check]) -> Iterator[Sequence[str]]:
-    for name, group in itertools.groupby(sorted(checks, key=_name), _name):
-        cases = list(group)
+    for name in sorted({check.name for check in checks}):
+        cases = [check for check in checks if check.name == name]
         ways = [check.fused for check in cases], [check.unfused for check in cases]
         worst = [_error(max(r.worst_error for r in way), all(way)) for way in ways]
         yield [name, str(len(cases)), *worst]
-
-
-def _name(check: Check) -> str:
-    return check.name
 
 
 def _parameter_rows(check: Check) -> Iterator[Sequence[str]]:
@@ -96,22 +83,3 @@ def _parameter_rows(check: Check) -> Iterator[Sequence[str]]:
 
 def _error(worst: float, passed: bool) -> str:
     return f"{worst:.1e}" if passed else f"FAILED {worst:.1e}"
-
-
-def audit_arguments(parser: Parser) -> None:
-    add_model_file(parser)
-    parser.add_argument(
-        "text", nargs="?", metavar="TEXT", help="a file or corpus (default: tokens drawn at random)"
-    )
-    parser.add_argument("--length", type=int, default=48, metavar="N", help="tokens (default: 48)")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the random tokens")
-    parser.add_argument("--encoding", default="utf-8", help="of the text (default: utf-8)")
-    parser.add_json()
-
-
-def audit_command(args: Namespace) -> int:
-    model = load_model(args)
-    text = args.text and load_text(args.text, model.vocabulary, model.unit, None, args.encoding)
-    result = audit(model, text, length=args.length, seed=args.seed)
-    (say_json if args.json else say)(result)
-    return int(not result)

@@ -1,66 +1,39 @@
-"""Several models at once: `lm compare` and `lm mix`."""
+"""`lm mix`: interpolate models."""
 
 from argparse import Namespace
 
-from lm.cli.arguments import add_encoding, add_loading, add_reading, load_model, output_path
+from lm.cli.arguments import (
+    add_encoding,
+    add_model_files,
+    load_models,
+    output_path,
+)
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json, text_of
-from lm.comparison.compare import compare
 from lm.comparison.mix import mix
 from lm.errors import UserError
 from lm.loading import class_file
-from lm.models.base import LanguageModel
 from lm.models.mixture import MixtureOptions
 from lm.tables import Table, number
 
-FORMATS = {"text": Table.__str__, "markdown": Table.markdown, "latex": Table.latex}
 
-
-def _add_models(parser: Parser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", help="models with the same vocabulary")
-    add_loading(parser)
-
-
-def _load_models(args: Namespace) -> dict[str, LanguageModel]:
-    return {path: load_model(args, path) for path in args.files}
-
-
-def compare_arguments(parser: Parser) -> None:
-    _add_models(parser)
-    parser.add_argument(
-        "--on", metavar="TEXT", nargs="+", action="extend", required=True, help="files or corpora"
-    )
-    add_reading(parser)
-    parser.add_argument("--format", choices=FORMATS, default="text", help="(default: text)")
-    parser.add_json()
-
-
-def compare_command(args: Namespace) -> None:
-    comparison = compare(_load_models(args), args.on, split=args.split, encoding=args.encoding)
-    if args.json:
-        say_json(comparison)
-    else:
-        say(FORMATS[args.format](comparison.table()))
-
-
-def mix_arguments(parser: Parser) -> None:
-    _add_models(parser)
+def add_arguments(parser: Parser) -> None:
+    add_model_files(parser)
     parser.add_argument(
         "--valid", metavar="TEXT", help="held-out text to fit the weights on: a file or a corpus"
     )
     parser.add_options(MixtureOptions)
     add_encoding(parser)
     parser.add_output("where to save the mixture (default: a free name, as mixture.safetensors)")
-    parser.add_json()
 
 
-def mix_command(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     if len(set(args.files)) < len(args.files):
         raise UserError("a model is named twice; name each once")
     inputs = [*args.files, args.valid, *map(class_file, args.classes or ())]
     path = output_path(args, args.output, "mixture.safetensors", inputs=inputs)
     weights = MixtureOptions(**args.options).weights
-    mixture = mix(_load_models(args), args.valid, weights=weights, encoding=args.encoding)
+    mixture = mix(load_models(args), args.valid, weights=weights, encoding=args.encoding)
     mixture.save(path, force=args.force)
     record = mixture.record
     if args.json:

@@ -1,50 +1,24 @@
-"""What comes next: `lm predict` and `lm sample`."""
+"""`lm sample`: generate text."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from lm.cli.arguments import add_model_file, add_top, counted_model, load_model
+from lm.cli.arguments import add_model_file, load_model
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
 from lm.inference.decoding import SampleOptions
 from lm.models.base import LanguageModel
-from lm.tables import Table, number, show_token
+from lm.tables import number
 
 
-def predict_arguments(parser: Parser) -> None:
-    add_model_file(parser)
-    parser.add_argument(
-        "prefix", nargs="?", default="", help="the text so far; for birnn, as in 'I ___ food'"
-    )
-    add_top(parser)
-    parser.add_argument("--exact", action="store_true", help="add fractions, for a counted model")
-    parser.add_json()
-
-
-def predict_command(args: Namespace) -> None:
-    model = load_model(args)
-    rows = [prediction._asdict() for prediction in model.predict(args.prefix, args.top)]
-    if args.exact:
-        ids, counted = model.vocabulary.encode(args.prefix), counted_model(model)
-        for row in rows:
-            row["exact"] = str(counted.fractions([*ids, model.vocabulary.id_of(row["token"])])[-1])
-    if args.json:
-        unknown = [token for token in model.vocabulary.unseen(args.prefix) if token.strip("_")]
-        say_json({"prefix": args.prefix, "unknown": unknown, "predictions": rows})
-        return
-    cells = [[show_token(token), number(p), *exact] for token, p, *exact in map(dict.values, rows)]
-    say(Table(["token", "probability", *["exact"] * args.exact], cells))
-
-
-def sample_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     add_model_file(parser)
     parser.add_argument("--prefix", default="", metavar="TEXT", help="the text to continue")
     parser.add_options(SampleOptions)
-    parser.add_json()
 
 
-def sample_command(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     options = SampleOptions(**args.options)
     model = load_model(args)
     if options.beam:

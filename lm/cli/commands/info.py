@@ -1,19 +1,17 @@
-"""What a model is: `lm models`, `lm info` and `lm neighbours`."""
+"""`lm info`: what a saved model is, and how it was trained."""
 
 import math
-import textwrap
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from lm.cli.arguments import add_model_file, add_top, load_model, output_path
-from lm.cli.parser import Parser, describe
+from lm.cli.arguments import add_model_file, load_model, output_path
+from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_fields, say_json, text_of
 from lm.inference.evaluation import conventions
-from lm.loading import Family, find_model
-from lm.models import MODELS
+from lm.inference.results import measure_key, measure_name
 from lm.models.base import LanguageModel
-from lm.options import as_flags, flag, show_value, specs
+from lm.options import as_flags, show_value
 from lm.plots import FORMATS, save_figure, training_curves
 from lm.tables import Table, number, show_token
 
@@ -21,41 +19,7 @@ SHOWN_TOKENS = 12
 SHOWN_HISTORY = 12
 
 
-def models_arguments(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="explain this one's options")
-    parser.add_json()
-
-
-def models_command(args: Namespace) -> None:
-    families = [find_model(args.model)] if args.model else list(MODELS.values())
-    if args.json:
-        say_json([_about_family(family) for family in families])
-        return
-    for family in families:
-        options = specs(family.Options)
-        say(f"{family.name:<12} {family.equation}")
-        if args.model:
-            say()
-            say_fields({flag(name): describe(spec) for name, spec in options.items()}, indent="  ")
-        else:
-            flags = textwrap.fill(" ".join(map(flag, options)), 80, break_on_hyphens=False)
-            say(textwrap.indent(flags, " " * 13), end="\n\n")
-    if args.model:
-        note("`lm train` may choose other sizes to suit the text; `lm info` shows what it chose.")
-    else:
-        note("`lm models MODEL` explains a model's options.")
-
-
-def _about_family(family: Family) -> dict[str, Any]:
-    options = {
-        name: {"flag": flag(name), "default": s.default, "choices": s.choices, "help": s.help}
-        for name, s in specs(family.Options).items()
-    }
-    about = {"name": family.name, "equation": family.equation, "causal": family.causal}
-    return about | {"options": options}
-
-
-def info_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     add_model_file(parser)
     parser.add_argument(
         "--plot",
@@ -65,13 +29,12 @@ def info_arguments(parser: Parser) -> None:
         help="draw the training curves as .png, .svg or .pdf (default: a free name)",
     )
     parser.add_force()
-    parser.add_json()
     match parser.words:  # in `lm info --plot FILE`, FILE is the model and not the image
         case ["--plot", word, *rest] if not word.lower().endswith(FORMATS):
             parser.words = [word, *rest, "--plot"]
 
 
-def info_command(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     model = load_model(args)
     report = _about_model(model)
     if args.plot:
@@ -88,11 +51,8 @@ def info_command(args: Namespace) -> None:
         for name, block in report["blocks"].items()
     ]
     say()
-    say(
-        Table(
-            ["block", "shape", "parameters"], rows, total=["all", "", f"{report['parameters']:,}"]
-        )
-    )
+    total = ["all", "", f"{model.parameter_count:,}"]
+    say(Table(["block", "shape", "parameters"], rows, total=total))
     if model.history:
         say()
         say(_history(model.history))
@@ -115,7 +75,7 @@ def _about_model(model: LanguageModel) -> dict[str, Any]:
 
 
 def _settings(model: LanguageModel) -> dict[str, Any]:
-    """The options, but for any that the model knows better, as an ARPA file does its smoothing."""
+    """The options, without any that `describe` overrides, such as an ARPA file's smoothing."""
     details = model.describe()
     options = model.options.to_dict().items()
     return {name: value for name, value in options if not isinstance(details.get(name), str)}
@@ -140,15 +100,13 @@ def _summary(model: LanguageModel) -> dict[str, str]:
         used = {name: value for name, value in record["options"].items() if value is not False}
         fields["trained with"] = " ".join(as_flags(used))
     if valid := record.get("valid"):
-        measure = "perplexity" if model.causal else "pseudo_perplexity"
-        fields["valid"] = (
-            f"{measure.replace('_', '-')} {number(valid[measure])} on {text_of(valid)}"
-        )
+        figure = number(valid[measure_key(model.causal)])
+        fields["valid"] = f"{measure_name(model.causal)} {figure} on {text_of(valid)}"
     return {name: value for name, value in fields.items() if value}
 
 
 def _history(history: list[dict[str, Any]]) -> Table:
-    """An even choice of the validations, or of all entries if there are none. The last is kept."""
+    """Evenly spaced validations, or entries if there are none. The last is always among them."""
     history = [entry for entry in history if entry.get("valid_loss") is not None] or history
     shown = history[:: -math.ceil(len(history) / SHOWN_HISTORY)][::-1]
 
@@ -157,18 +115,3 @@ def _history(history: list[dict[str, Any]]) -> Table:
 
     rows = [[cell(entry.get(key)) for key in history[0]] for entry in shown]
     return Table([key.replace("_", " ") for key in history[0]], rows, left=0)
-
-
-def neighbours_arguments(parser: Parser) -> None:
-    add_model_file(parser)
-    parser.add_argument("word", metavar="WORD", help="a token of the model's vocabulary")
-    add_top(parser)
-    parser.add_json()
-
-
-def neighbours_command(args: Namespace) -> None:
-    found = load_model(args).neighbours(args.word, args.top)
-    if args.json:
-        say_json({"word": args.word, "neighbours": [each._asdict() for each in found]})
-    else:
-        say(Table(["token", "cosine"], [[show_token(t), f"{cosine:.3f}"] for t, cosine in found]))

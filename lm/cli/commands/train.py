@@ -1,17 +1,19 @@
-"""lm train"""
+"""`lm train`: train a model, and report how it went."""
 
 from argparse import Namespace
 
 from lm.cli.arguments import add_device, add_model_options, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say_fields, say_json, text_of
+from lm.inference.results import measure_key, measure_name
 from lm.models import MODELS
 from lm.models.base import LanguageModel
 from lm.text import CORPORA, TextOptions
 from lm.training import Interrupted, TrainOptions, launched, train, train_together
 
 
-def add_model_and_text(parser: Parser) -> None:
+def add_training(parser: Parser, title: str) -> None:
+    """All that `lm train` and `lm tune` share. Call this last."""
     parser.add_argument("model", metavar="MODEL", help=f"{', '.join(MODELS)}, or FILE.py:CLASS")
     parser.add_argument(
         "text",
@@ -20,27 +22,24 @@ def add_model_and_text(parser: Parser) -> None:
         help=f"a file, or a corpus: {', '.join(CORPORA)} (default: the built-in text)",
     )
     parser.add_argument("--valid", metavar="FILE", help="validate on this, not on a part of TEXT")
+    add_device(parser)
+    parser.add_options(TextOptions, "reading the text")
+    parser.add_options(TrainOptions, title)
+    add_model_options(parser)
 
 
-def train_arguments(parser: Parser) -> None:
-    add_model_and_text(parser)
+def add_arguments(parser: Parser) -> None:
     parser.add_output("where to save the model (default: a free name, such as gru.safetensors)")
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
-    add_device(parser)
-    parser.add_json()
-    parser.add_options(TextOptions, "reading the text")
-    parser.add_options(
-        TrainOptions, "training a neural model (defaults are chosen to suit the text)"
-    )
-    add_model_options(parser)
+    add_training(parser, "training a neural model (defaults are chosen to suit the text)")
     parser.epilog = parser.epilog or (
         "Sizes, tying, dropout and the like are chosen to suit the text, in place of the plain "
         "defaults shown here. `lm info FILE` shows what was chosen."
     )
 
 
-def train_command(args: Namespace) -> None:
-    if launched() <= 1:  # each of several ranks has yet to be given its GPU
+def run(args: Namespace) -> None:
+    if launched() <= 1:  # under mpiexec, each rank is given its own GPU later
         use_device(args.device)
     try:
         model = (train_together if launched() else train)(
@@ -56,7 +55,7 @@ def train_command(args: Namespace) -> None:
     except Interrupted as stop:
         note(stop)
         model = stop.model
-    if model is not None:  # of several ranks, only the first reports
+    if model is not None:  # under mpiexec, only rank 0 reports
         report(model, args.json)
 
 
@@ -75,9 +74,9 @@ def report(model: LanguageModel, as_json: bool) -> None:
         "trained": f"{record['steps']:,} steps, {spent}" if record["steps"] else spent,
     }
     if valid := record["valid"]:
-        measure = "perplexity" if model.causal else "pseudo_perplexity"
         fields["valid"] = (
-            f"{measure.replace('_', '-')} {valid[measure]:.4g}, loss {valid['loss']:.4f} nats, "
-            f"{valid['unknown_rate']:.1%} unknown, on {text_of(valid)}"
+            f"{measure_name(model.causal)} {valid[measure_key(model.causal)]:.4g}, "
+            f"loss {valid['loss']:.4f} nats, {valid['unknown_rate']:.1%} unknown, "
+            f"on {text_of(valid)}"
         )
     say_fields(fields | {"saved": record["file"]})

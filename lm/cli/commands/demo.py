@@ -9,15 +9,14 @@ from lm.cli.printing import note, say, say_fields, say_json
 from lm.demos import DEMOS, demo, script, summary
 
 
-def demo_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?", help=f"one of: {', '.join(DEMOS)}")
     parser.add_output("the figure: .png, .svg or .pdf (default: NAME.png, or a free name like it)")
     parser.add_argument("--no-figure", action="store_true", help="give the numbers alone")
     parser.add_argument("--source", action="store_true", help="print the demo's script instead")
-    parser.add_json()
 
 
-def demo_command(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     if args.name is None and (args.output is not None or args.source):
         raise UsageError("name a demo, as in `lm demo xor`. `lm demo` lists them.")
     if args.output is not None and (args.no_figure or args.source):

@@ -1,31 +1,37 @@
-"""`lm graph`."""
+"""`lm graph`: draw a model's computation graph."""
 
 import os
 from argparse import BooleanOptionalAction, Namespace
 from pathlib import Path
 
 import minigrad as mg
-from lm.cli.arguments import add_loading, add_model_options, load_model, output_path, use_device
+from lm.cli.arguments import (
+    add_loading,
+    add_model_options,
+    load_neural_model,
+    output_path,
+    use_device,
+)
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say, say_json
 from lm.errors import UserError
 from lm.loading import find_model, is_class_path
 from lm.models import MODELS, NeuralModel
 from lm.models.base import fork_rng
-from lm.options import split_options
+from lm.options import at_least, split_options
 from lm.tables import brief_list
 from lm.text import Text, TextOptions, load_dataset
 from lm.text.tokens import KINDS
-from minigrad.viz import FORMATS
 
 MOST_TOKENS = 2000
+ENDINGS = (".svg", ".png", ".pdf", ".dot", ".html")
 
 
-def graph_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL_OR_FILE", help="a name in the zoo, FILE.py:CLASS or a saved model")
     add("text", nargs="?", default="I love food", help='a sentence (default: "I love food")')
-    parser.add_output("a .svg, .png, .pdf or .dot picture, or an .html page that plays both passes")
+    parser.add_output("a .svg, .png, .pdf or .dot picture, or an .html page that steps through it")
     add("--gradients", action="store_true", help="show their sizes, by number and colour")
     add("--depth", type=int, metavar="N", help="levels of modules to open (default: to suit)")
     add("--open", action="append", metavar="OP", help='show a fused op as its definition, or "all"')
@@ -35,18 +41,16 @@ def graph_arguments(parser: Parser) -> None:
     add("--title", metavar="TEXT", help="a caption")
     add("--tokens", choices=KINDS, help="what a token is, for a new model (default: word)")
     add("--seed", type=int, default=0, metavar="N", help="for a new model's weights")
-    parser.add_json()
     add_loading(parser)
     add_model_options(parser)
 
 
-def graph_command(args: Namespace) -> None:
-    if args.output is not None and Path(args.output).suffix.lower()[1:] not in FORMATS:
-        endings = ", ".join(f".{format}" for format in FORMATS)
+def run(args: Namespace) -> None:
+    if args.output is not None and Path(args.output).suffix.lower() not in ENDINGS:
+        endings = ", ".join(ENDINGS)
         raise UserError(f"cannot draw to {args.output}: the name must end in one of {endings}")
-    for flag, least in [("depth", 0), ("limit", 8), ("seed", 0)]:
-        if getattr(args, flag) is not None and getattr(args, flag) < least:
-            raise UserError(f"--{flag} must be at least {least}, not {getattr(args, flag)}")
+    at_least(0, depth=args.depth, seed=args.seed)
+    at_least(8, limit=args.limit)
     if not args.text.strip():
         raise UserError("the text holds no tokens, so there is nothing to draw")
     is_file = args.model not in MODELS and not is_class_path(args.model) and _is_path(args.model)
@@ -94,11 +98,7 @@ def _new_model(args: Namespace) -> NeuralModel:
 
 
 def _saved_model(args: Namespace) -> NeuralModel:
-    if args.options or args.tokens:
-        raise UserError(f"{args.model} is a saved model, and its options are fixed")
-    model = load_model(args, args.model)
-    if not isinstance(model, NeuralModel):
-        raise UserError(f"{args.model} is no neural model, so it has no computation graph")
+    model = load_neural_model(args, "computation graph")
     if unseen := model.vocabulary.unseen(args.text):
         note(f"Not in the vocabulary, so read as <unk>: {brief_list(unseen)}")
     return model

@@ -1,4 +1,4 @@
-"""How likely a text is: `lm eval` and `lm score`."""
+"""`lm score`: a sentence's probability, token by token."""
 
 import io
 import math
@@ -8,11 +8,17 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from lm.cli.arguments import add_model_file, add_reading, counted_model, load_model
+from lm.cli.arguments import (
+    add_encoding,
+    add_exact,
+    add_model_file,
+    counted_model,
+    load_model,
+)
 from lm.cli.parser import Parser
-from lm.cli.printing import note, say, say_fields, say_json, text_of
+from lm.cli.printing import say, say_json
 from lm.errors import UserError
-from lm.inference.results import Evaluation, Score, perplexity_of
+from lm.inference.results import Score, measure_name, perplexity_of
 from lm.models.base import LanguageModel
 from lm.tables import Table, number, show_token, visible
 from lm.text import END_TOKEN, Text
@@ -28,62 +34,14 @@ SHADES = {
 }
 
 
-def eval_arguments(parser: Parser) -> None:
-    add_model_file(parser)
-    parser.add_argument("text", metavar="TEXT", help="a file or a named corpus")
-    add_reading(parser)
-    parser.add_json()
-
-
-def eval_command(args: Namespace) -> None:
-    model = load_model(args)
-    result = model.evaluate(args.text, args.split, args.encoding)
-    if result.impossible:
-        ngram = " ".join(map(show_token, result.impossible.ngram))
-        note(f"probability zero, first on line {result.impossible.line:,}: {ngram}")
-    if args.json:
-        say_json(result)
-    else:
-        say_evaluation(result)
-
-
-def say_evaluation(result: Evaluation) -> None:
-    rules, measure = result.conventions, result.measure.replace("_", "-")
-    reading = [
-        f"{rules['tokens']} tokens",
-        *["lower case"] * rules["lower"],
-        *["punctuation split"] * rules["split_punctuation"],
-        "each line read afresh" if rules["unit"] == "line" else "one stream",
-        "line ends predicted" if rules["ends_predicted"] else "no line ends",
-        f"V = {rules['vocabulary']:,}",
-    ]
-    known = result.loss_without_unknown
-    say_fields(
-        {
-            measure: number(perplexity_of(result.loss)),
-            "loss": _nats_and_bits(result.loss),
-            "text": text_of(result.to_dict()),
-            "predictions": f"{result.tokens:,}",
-            "unknown": f"{result.unknown:,} ({result.unknown_rate:.2%})",
-            "without unknown": f"{measure} {number(perplexity_of(known))}, {_nats_and_bits(known)}",
-            "conventions": ", ".join(reading),
-        }
-    )
-
-
-def _nats_and_bits(loss: float) -> str:
-    return f"{loss:.4f} nats, {loss / math.log(2):.4f} bits a token"
-
-
-def score_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser) -> None:
     add_model_file(parser)
     parser.add_argument("sentence", help="a sentence in quotes, or - for lines of standard input")
-    parser.add_argument("--exact", action="store_true", help="add fractions, for a counted model")
-    parser.add_argument("--encoding", default="utf-8", help="of standard input (default: utf-8)")
-    parser.add_json()
+    add_exact(parser)
+    add_encoding(parser, "standard input")
 
 
-def score_command(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     model, piped = load_model(args), args.sentence == "-"
     reports = []
     for index, sentence in enumerate(_input_lines(args.encoding) if piped else [args.sentence]):
@@ -148,7 +106,7 @@ def _table(score: Score, exact: list[Fraction]) -> Table:
         for t in score.tokens
     ]
     total = ["all", _tiny_number(score.log_prob), f"{score.bits * len(rows):.2f}"]
-    notes = [f"{score.measure.replace('_', '-')} {number(perplexity_of(score.loss))}"]
+    notes = [f"{measure_name(score.causal)} {number(perplexity_of(score.loss))}"]
     if exact:
         headers.append("exact")
         total.append("")
