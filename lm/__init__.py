@@ -3,7 +3,7 @@
     model = lm.train("gru", "shakespeare", minutes=2)
     model.generate("ROMEO:", top_p=0.9, seed=1)
 
-The public names are listed in lm/api.py. They load on first use, so `lm --help` waits for nothing.
+The public names are listed in lm/api.py. They load on first use, so `lm --help` needs no NumPy.
 """
 
 import importlib
@@ -20,6 +20,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    api = importlib.import_module("lm.api")
-    globals().update({name: getattr(api, name) for name in [*api.__all__, "__all__"]})
+    api = vars(importlib.import_module("lm.api"))
+    public = {name: value for name, value in api.items() if not name.startswith("_")}
+    globals().update(public, __all__=list(public))
     return list(globals())

@@ -12,23 +12,3 @@ from lm.options import option
 from lm.plots import training_curves
 from lm.training import train
 from lm.training.tuning import tune
-
-__all__ = [
-    "MODELS",
-    "LanguageModel",
-    "LogLinear",
-    "NGram",
-    "NeuralModel",
-    "SequenceModel",
-    "UserError",
-    "WindowModel",
-    "audit",
-    "compare",
-    "demo",
-    "load",
-    "mix",
-    "option",
-    "train",
-    "training_curves",
-    "tune",
-]

@@ -18,7 +18,7 @@ from lm.text import Text, Vocabulary
 LINES = ["a b c a a", "d", "c b d"]  # of unequal lengths, so that padding is checked too
 SMALL = {"dim": 4, "hidden": 3, "layers": 2, "order": 3, "span": 3, "dropout": 0.1}
 
-# Beside each family as it comes, the options that send it down another path.
+# Besides each family's defaults, the options that make it run other code.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
     "bengio": [{"tie": True}],
     "cnn": [{"pool": "max"}, {"pool": "mean"}],
@@ -59,7 +59,7 @@ def check_zoo(order: int = 1, seed: int = 0) -> Iterator[Check]:
 
 
 def small_model(family: Family, options: dict[str, Any], seed: int = 0) -> NeuralModel:
-    """A tiny model with random weights. Many start at zero, which would hide some mistakes."""
+    """A tiny model with random weights. Weights that start at zero would hide mistakes."""
     if not issubclass(family, NeuralModel):
         raise UserError(f"{family.name} is no neural model, so it has no gradients to check")
     given = split_options(options, family.Options, owner=family.name)[0]
@@ -77,7 +77,7 @@ def small_model(family: Family, options: dict[str, Any], seed: int = 0) -> Neura
 
 
 def check_model(model: NeuralModel, order: int = 1, seed: int = 0, name: str = "") -> Check:
-    """The loss on a few lines by each parameter, with dropout on as in training."""
+    """Check the gradient of the loss on a few lines, with dropout on as in training."""
     letters = dict(zip("abcd", np.resize(np.arange(model.V)[::-1][:-1], 4), strict=True))
     ids = [token for line in LINES for token in [*map(letters.get, line.split()), 0]]
     training = model.training

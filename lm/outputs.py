@@ -12,19 +12,13 @@ from lm.errors import UserError
 from lm.text import FilePath
 
 
-def choose_output(
-    output: FilePath | None,
-    default: FilePath,
-    *,
-    inputs: Iterable[object] = (),
-    force: bool = False,
-) -> Path:
-    """Where to write: `output`, or with none a free name like `default` ("gru-2.safetensors").
+def check_output(output: FilePath, *, inputs: Iterable[object] = (), force: bool = False) -> Path:
+    """The path, if it may be written.
 
     An existing file is replaced only with `force`, and one of `inputs` never. Inputs that aren't
-    files, such as None or the name of a corpus, are passed over.
+    files, such as None or the name of a corpus, are ignored.
     """
-    path = next(_free_names(Path(default))) if output is None else Path(output).expanduser()
+    path = Path(output).expanduser()
     if os.path.isdir(path) or str(output).endswith(("/", os.sep)):
         raise UserError(f"cannot write {path}: it is a folder; name a file")
     if os.path.lexists(path):
@@ -50,13 +44,13 @@ def reserve_output(
     inputs: Iterable[object] = (),
     force: bool = False,
 ) -> Iterator[Path]:
-    """`choose_output`, for work that takes time: no other command gets the name meanwhile."""
+    """Check and lock `output`, or with none a free name like `default` ("gru-2.safetensors")."""
     inputs = list(inputs)
     for name in _free_names(Path(default)) if output is None else [output]:
-        path = choose_output(name, name, inputs=inputs, force=force or output is None)
+        path = check_output(name, inputs=inputs, force=force or output is None)
         with _locked(path) as ours:
-            if ours and not (output is None and os.path.lexists(path)):  # it may have just come
-                yield choose_output(path, path, force=force)
+            if ours and not (output is None and os.path.lexists(path)):  # it may be new
+                yield check_output(path, force=force)
                 return
     raise UserError(f"another lm command is writing {output}; choose another name, or wait")
 

@@ -51,43 +51,25 @@ class Table:
     notes: Sequence[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        head, *body = self._aligned(visible)
-        rule = ["-" * _width(cell) for cell in head]
-        if self.total:
-            body.insert(-1, rule)
-        lines = ["  ".join(row).rstrip() for row in [head, rule, *body]]
-        return "\n".join(lines + [""] * bool(self.notes) + [visible(n) for n in self.notes])
+        notes = [""] * bool(self.notes) + [visible(note) for note in self.notes]
+        return "\n".join([self._format("simple", visible), *notes])
 
     def markdown(self) -> str:
-        head, *body = self._aligned(_markdown)
-        dashes = ["-" * max(_width(cell) - 1, 1) for cell in head]
-        rule = [f":{d}" if i < self.left else f"{d}:" for i, d in enumerate(dashes)]
-        table = "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
-        return "\n\n".join([table, *map(_markdown, self.notes)])
+        return "\n\n".join([self._format("pipe", _markdown), *map(_markdown, self.notes)])
 
     def latex(self) -> str:
-        head, *body = (" & ".join(row) + r" \\" for row in self._aligned(_latex))
-        columns = "l" * self.left + "r" * (len(self.headers) - self.left)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-        return "\n".join([*lines, r"\end{tabular}", *(f"% {visible(n)}" for n in self.notes)])
+        notes = [f"% {visible(note)}" for note in self.notes]
+        return "\n".join([self._format("latex_raw", _latex), *notes])
 
-    def _aligned(self, escape: Callable[[str], str]) -> list[list[str]]:
-        """The headers and all rows, escaped and padded to the width of their columns."""
-        last = [self.total] if self.total else []
-        rows = [[escape(cell) for cell in row] for row in [self.headers, *self.rows, *last]]
-        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    def _format(self, style: str, escape: Callable[[str], str]) -> str:
+        from tabulate import SEPARATING_LINE, tabulate
 
-        def pad(column: int, cell: str) -> str:
-            spaces = " " * (widths[column] - _width(cell))
-            return cell + spaces if column < self.left else spaces + cell
-
-        return [[pad(column, cell) for column, cell in enumerate(row)] for row in rows]
-
-
-def _width(text: str) -> int:
-    from rich.cells import cell_len
-
-    return cell_len(text)
+        rows: list = [[escape(cell) for cell in row] for row in self.rows]
+        if self.total:
+            rows += [SEPARATING_LINE] * (style == "simple") + [[*map(escape, self.total)]]
+        sides = ["left"] * self.left + ["right"] * (len(self.headers) - self.left)
+        headers = [*map(escape, self.headers)]
+        return tabulate(rows, headers, style, colalign=sides, disable_numparse=True)
 
 
 def _markdown(text: str) -> str:

@@ -1,5 +1,3 @@
 """The `lm` command: argument parsing and printing, over the library."""
 
 from lm.cli.dispatch import COMMANDS, build_parser, main
-
-__all__ = ["COMMANDS", "build_parser", "main"]

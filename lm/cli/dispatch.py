@@ -16,6 +16,7 @@ from lm.cli.printing import Notes, note, say, say_fields
 from lm.errors import UserError, handling, in_user_code
 from lm.options import suggest
 
+# Each has a file in commands/, which is imported only when it is used, so `lm --help` is quick.
 COMMANDS = {
     "models": "List the zoo, each model with its equation and options",
     "train": "Train a model on a text, and save it",

@@ -1,4 +1,4 @@
-"""What `compare` and `mix` both need: models by name, known to predict the same tokens."""
+"""Lining several models up on the same tokens, which `compare` and `mix` both need."""
 
 import dataclasses
 import os
@@ -32,7 +32,7 @@ def by_name(models: Models) -> dict[str, LanguageModel]:
 
 
 def check_vocabularies(models: Mapping[str, LanguageModel], job: str) -> None:
-    """Refuse models that predict different tokens: fewer types would pass for a better model."""
+    """Refuse models that predict different tokens: a smaller vocabulary lowers perplexity."""
     (first_name, first), *others = models.items()
     for name, model in others:
         if difference := _difference(first, model):

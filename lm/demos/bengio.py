@@ -1,6 +1,6 @@
 """Where the parameters of Bengio's model are.
 
-softmax(b + x A + tanh(u + x T) W), where x joins the embeddings, from M, of the last n - 1 words.
+softmax(b + x A + tanh(u + x T) W), where x concatenates the embeddings of the last n - 1 words.
 Each model is built, and its arrays are counted.
 """
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.outputs import choose_output
+from lm.outputs import check_output
 from lm.plots import save_figure
 from lm.text import FilePath
 
@@ -31,7 +31,7 @@ class Demo:
         """Write the figure as .png, .svg or .pdf; a graph also as .dot or .html."""
         if self.figure is None:
             raise UserError(f"cannot write {path}: this demo has no figure")
-        path, figure = choose_output(path, path, force=force), self.figure()
+        path, figure = check_output(path, force=force), self.figure()
         if hasattr(figure, "savefig"):
             save_figure(figure, path)
             return path

@@ -1,6 +1,6 @@
 """XOR: a linear network cannot learn it, and one with tanh can.
 
-Two affine maps in a row are one affine map, and no line parts XOR's classes. With tanh between
+Two affine maps in a row are one affine map, and no line separates XOR's classes. With tanh between
 them, the hidden layer moves the four points to where a plane does.
 """
 

@@ -10,11 +10,8 @@ from lm.inference.results import Evaluation, Impossible, Score, TokenScore, mean
 from lm.text import BOUNDARY, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Text
 
 
-def evaluate(model: Model, text: Text) -> Evaluation:
-    return summarise(model, text, *scored(model, text))
-
-
 def summarise(model: Model, text: Text, positions: np.ndarray, log_probs: np.ndarray) -> Evaluation:
+    """The result on a text, from the log-probabilities at the positions that are scored."""
     unknown = text.ids[positions] == UNKNOWN
     zeros = np.flatnonzero(np.isneginf(log_probs))
     return Evaluation(
@@ -31,6 +28,7 @@ def summarise(model: Model, text: Text, positions: np.ndarray, log_probs: np.nda
 
 
 def score(model: Model, sentence: str) -> Score:
+    """Each token is shown as it was typed, even if the model reads it as <unk>."""
     vocabulary = model.vocabulary
     text = Text.from_string(sentence, vocabulary, model.unit, "the sentence")
     positions, log_probs = scored(model, text)

@@ -2,5 +2,3 @@
 
 from lm.loading.classes import Family, class_file, find_model, is_class_path
 from lm.loading.files import load
-
-__all__ = ["Family", "class_file", "find_model", "is_class_path", "load"]

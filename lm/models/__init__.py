@@ -13,22 +13,3 @@ from lm.models.transformer import Transformer
 
 _ZOO = (NGram, LogLinear, LogBilinear, FeedForward, Bengio, CNN, RNN, GRU, LSTM, BiRNN, Transformer)
 MODELS: dict[str, type[LanguageModel]] = {family.name: family for family in _ZOO}
-
-__all__ = [
-    "CNN",
-    "GRU",
-    "LSTM",
-    "MODELS",
-    "RNN",
-    "Batch",
-    "Bengio",
-    "BiRNN",
-    "FeedForward",
-    "LogBilinear",
-    "LogLinear",
-    "NGram",
-    "NeuralModel",
-    "SequenceModel",
-    "Transformer",
-    "WindowModel",
-]

@@ -12,7 +12,7 @@ import numpy as np
 
 import minigrad as mg
 from lm.models.base import Settings, Task, WindowModel
-from lm.models.base.layers import activation, fan_out, weights, with_activation
+from lm.models.base.layers import activation, preactivations, weights, with_activation
 from lm.models.feedforward import FeedForward, FeedForwardOptions
 from lm.options import option
 
@@ -31,8 +31,8 @@ class Bengio(WindowModel):
         options = self.options
         (n_in, H, f), *deeper = options.each_layer()
         self.add_embeddings()
-        self.T = weights(n_in, fan_out(H, f))
-        self.u = self.new_bias(fan_out(H, f))
+        self.T = weights(n_in, preactivations(H, f))
+        self.u = self.new_bias(preactivations(H, f))
         self.f = activation(f)  # mg.tanh, unless --activation names another
         self.deeper = [with_activation(mg.nn.Linear, *each, bias=options.bias) for each in deeper]
         self.A = weights(n_in, self.outputs) if options.direct else None

@@ -86,7 +86,7 @@ class BiRNN(NeuralModel):
     def pieces(
         self, text: Text, starts: np.ndarray, stops: np.ndarray, part: slice = slice(None)
     ) -> Batch:
-        """Row i predicts from starts[i] up to stops[i], or a part of that, and reads a margin."""
+        """Row i predicts `part` of starts[i] up to stops[i], with `span` tokens of context."""
         first, last = self._margin(text, starts - 1, -1), self._margin(text, stops - 1, +1)
         ids = tokens_at(text, first[:, None] + np.arange((last - first).max() + 1))
         reversed_ids = mg.nn.reverse(mg.Tensor(ids), last - first + 1).numpy()
@@ -94,8 +94,8 @@ class BiRNN(NeuralModel):
         scored = positions < stops[:, None]
         blanks = np.minimum(positions, stops[:, None] - 1)  # padding repeats a row's last blank
         before = blanks - 1 - first[:, None]
-        # Nothing follows the end of a line. If the model could tell, it would know that target
-        # for certain, so the end has the same right side as the last word: the marker alone.
+        # Nothing follows </s>, and an empty right context would give that target away. So </s>
+        # gets the same right context as the last word: the marker alone.
         after = np.maximum(last[:, None] - (blanks + 1), 0)
         inputs = ids[:, :-1], reversed_ids[:, :-1], before, after  # no blank lies beyond the ends
         return Batch(inputs, text.ids[blanks], None if scored.all() else scored)

@@ -15,30 +15,3 @@ from lm.text.reading import FilePath, read_lines
 from lm.text.splitting import hold_out, split, split_dataset
 from lm.text.tokens import BOUNDARY, END_TOKEN, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
-
-__all__ = [
-    "BOUNDARY",
-    "BUILT_IN",
-    "CORPORA",
-    "END_TOKEN",
-    "SPLITS",
-    "START_TOKEN",
-    "UNITS",
-    "UNKNOWN",
-    "UNKNOWN_TOKEN",
-    "Dataset",
-    "FilePath",
-    "Source",
-    "Text",
-    "TextOptions",
-    "Tokeniser",
-    "Vocabulary",
-    "corpus_name",
-    "hold_out",
-    "load_dataset",
-    "load_text",
-    "load_texts",
-    "read_lines",
-    "split",
-    "split_dataset",
-]

@@ -221,7 +221,7 @@ def _default_min_count(counts: Mapping[str, int], kind: str) -> int:
 def _objection_to_words(
     counts: Mapping[str, int], min_count: int, options: TextOptions, name: str
 ) -> str | None:
-    """A model that mostly predicts <unk> has a fine perplexity, and is of no use."""
+    """Why words don't suit a text, if they don't: a model that predicts <unk> is of no use."""
     words = {word: count for word, count in counts.items() if word != END_TOKEN}
     once = [word for word, count in words.items() if count == 1 and word not in MARKERS]
     unspaced = sum(len(word) for word in once if _width(word) > WIDEST_WORD)

@@ -1,4 +1,4 @@
-"""Recognising a model's training text later, without keeping it, as a figure on it means little.
+"""Recognising a model's training text without storing it, since a perplexity on it means little.
 
 Every line and every passage of 128 tokens is hashed, and the smallest hashes of each kind are kept:
 a fair sample, against which another text's own small hashes are checked (a bottom-k sketch). Lines
@@ -16,7 +16,7 @@ Fingerprint = dict[str, np.ndarray]  # sorted uint64 hashes, by kind
 
 
 def fingerprint(ids: np.ndarray, earlier: Fingerprint | None = None) -> Fingerprint:
-    """That of a text, together with the texts that `earlier` is of."""
+    """The fingerprint of a text, merged with an `earlier` one of other texts."""
     found = {"fingerprint": _passages(ids), "lines": hash_pieces(ids, line_cuts(ids))}
     return {
         kind: np.union1d(hashes, (earlier or {}).get(kind, hashes[:0]))[: KEPT[kind]]

@@ -16,7 +16,7 @@ BLOCK_BYTES = 1 << 18  # a file is read a block at a time, so memory does not gr
 
 
 def as_string(text: object) -> str:
-    """Refuse what is no string. Other toolkits take a list of tokens, so one is often given."""
+    """Refuse anything but a string. Other toolkits take a list of tokens, so one is often given."""
     if not isinstance(text, str):
         raise UserError(
             f"a sentence is one string, not a {type(text).__name__}: join its words with spaces"
@@ -25,7 +25,7 @@ def as_string(text: object) -> str:
 
 
 def clean(text: str) -> str:
-    """Spell line ends and accented letters in one way."""
+    """Normalise line ends to LF, and accented letters to NFC."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 

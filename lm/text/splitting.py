@@ -46,7 +46,7 @@ def split_dataset(dataset: Dataset, share: float) -> Dataset:
     """Make about `share` of the training text the validation text.
 
     The vocabulary stays, so that all models of one text compare. But it has seen the held-out part,
-    so a token there becomes unknown if the rest alone would not have earned it a place.
+    so a token there becomes unknown if the rest alone has it too rarely to keep it.
     """
     train, valid = split(dataset.train, share)
     if dataset.vocabulary.kind != "byte":  # no byte is unknown
@@ -75,7 +75,8 @@ def split(text: Text, share: float) -> tuple[Text, Text]:
 def _cuts(text: Text, size: float) -> np.ndarray:
     """Where each piece starts, and then where the text ends.
 
-    Passages start where the hash of the tokens says so, and so at the same places in every copy.
+    This is content-defined chunking: a passage starts where the hash of the next few tokens is a
+    multiple of `span`, and so at the same places in every copy.
     """
     span = int(np.clip(size / PASSAGES, WINDOW, LONGEST_PASSAGE))
     opening = next(hash_windows(text.ids[:WINDOW], WINDOW))[0]  # where a second copy would start

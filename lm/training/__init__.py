@@ -7,14 +7,3 @@ from lm.training.loop import Trainer
 from lm.training.mpi.launch import launched, train_together
 from lm.training.settings import TrainOptions
 from lm.training.start import train
-
-__all__ = [
-    "Batches",
-    "Diverged",
-    "Interrupted",
-    "TrainOptions",
-    "Trainer",
-    "launched",
-    "train",
-    "train_together",
-]

@@ -1,8 +1,8 @@
 """The endless sequence of batches that a model trains on.
 
 Batches are made a block at a time, which spreads the cost of each NumPy call over many steps.
-Block n is a function of the seed and n alone, so a run resumes from two numbers. Nothing here is
-as large as the text: where a shuffled list would be, there is a formula.
+Block n is a function of the seed and n alone, so a run resumes from two numbers. No array here is
+as large as the text: the shuffled order is computed by a formula, and never stored.
 """
 
 import math
@@ -31,13 +31,13 @@ class Shuffle:
         self.c = rng.integers(0, size, 1009)
 
     def __call__(self, first: int, count: int) -> np.ndarray:
-        """Some of the permutations, laid end to end."""
+        """`count` entries, from the `first`, of all the epochs' permutations one after another."""
         epoch, i = np.divmod(np.arange(first, first + count), self.size)
         return (self.a[epoch % len(self.a)] * i + self.c[epoch % len(self.c)]) % self.size
 
 
 class Batches:
-    """Iterate over it for ever. `place` says how far that has gone, and may be set beforehand."""
+    """An endless iterable. `place` says how far it has gone; set it first to resume from there."""
 
     def __init__(self, model: NeuralModel, text: Text, batch: int, length: int, seed: int) -> None:
         text.check_vocabulary(model.vocabulary)
@@ -88,9 +88,10 @@ class Windows(Batches):
 
 
 class Stream(Batches):
-    """Truncated backpropagation through time. The text is a ring, with the rows spread round it.
+    """For truncated backpropagation through time. The rows start evenly spaced in the text.
 
-    At each step every row reads on by `length` tokens, from the state in which it stopped.
+    At each step every row reads on by `length` tokens, from the state in which it stopped. A row that
+    reaches the end of the text wraps round to its start.
     """
 
     def block(self, number: int) -> list[Batch]:
@@ -103,7 +104,7 @@ class Stream(Batches):
 
 
 class Pieces(Batches):
-    """Lines, each read afresh, in batches of like length that fill `batch × length` positions.
+    """Lines, each read afresh, bucketed by length into batches of `batch × length` positions.
 
     The text is divided into equal segments. A block takes some of them in shuffled order, and
     with each the lines that start in it. For a cloze model on a stream, a segment is a piece.
@@ -121,7 +122,7 @@ class Pieces(Batches):
         first, last = (n * self.segments // self.blocks for n in (number, number + 1))
         starts, stops = self._pieces_in(self.shuffle(first, last - first) * self.segment)
         rng = np.random.default_rng([self.seed, number])
-        mixed = rng.permutation(len(starts))  # so that lines of one length meet new neighbours
+        mixed = rng.permutation(len(starts))  # so that each epoch buckets the lines differently
         starts, stops = starts[mixed], stops[mixed]
         groups = list(by_length(stops - starts, self.rows * self.length))
         groups = [groups[i] for i in rng.permutation(len(groups))]

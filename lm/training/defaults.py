@@ -42,11 +42,11 @@ def usual_training(task: Task, window: bool) -> Settings:
     return adam | {"batch": predictions // length, "length": length, "lr": 0.003, "clip": 1.0}
 
 
-def dropout(words: bool, window: bool, size: int, passes: float) -> float:
-    """None for one pass, in which nothing can be memorised; the most from about ten."""
+def dropout(words: bool, window: bool, size: int, epochs: float) -> float:
+    """The dropout rate: 0 for one epoch, which cannot overfit, rising until about ten epochs."""
     for_words = 0.5 if size < 300_000 else 0.3 if window else 0.4
     most = for_words if words else min(0.3, 40_000 / size)
-    return most * min(max(passes - 1, 0) / 10, 1)
+    return most * min(max(epochs - 1, 0) / 10, 1)
 
 
 def choose(
@@ -60,10 +60,10 @@ def choose(
     """All the settings: those `given`, which `options` and `train` hold too, and the defaults."""
     size, words, window = len(text), vocabulary.kind == "word", issubclass(family, WindowModel)
     task = Task(size, words, text.unit, given)
-    shape = _shape(family, task, options)
+    shape = _default_options(family, task, options)
     chosen = family.default_training(task, usual_training(task, window)) | shape
 
-    # A model that is made narrower than usual needs larger steps, and can spare fewer units.
+    # A model that is made narrower than usual needs larger steps, and less dropout.
     sizes = [key for key in ("dim", "hidden") if key in given and key in shape]
     narrowed = min([1.0] + [float(np.min(getattr(options, key))) / shape[key] for key in sizes])
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
@@ -72,30 +72,30 @@ def choose(
     chosen |= OTHER_OPTIMIZERS.get(train.optimizer, {})
 
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
-    per_minute = 60 * SPEED / _work(family, vocabulary, chosen | given)  # tokens
+    per_minute = 60 * SPEED / _token_cost(family, vocabulary, chosen | given)  # tokens
     if not (train.steps or train.epochs or train.minutes):
         steps = max(EPOCHS["window" if window else "sequence"] * size // step, FEWEST_STEPS)
         in_time = steps * step < MINUTES * per_minute
         chosen |= ({"steps": steps} if in_time else {"minutes": MINUTES}) | {"patience": PATIENCE}
         train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))
     limits = [(train.steps, step), (train.epochs, size), (train.minutes, per_minute)]
-    passes = min(limit * tokens for limit, tokens in limits if limit) / size
+    epochs = min(limit * tokens for limit, tokens in limits if limit) / size
     if shape and hasattr(options, "dropout"):
-        chosen["dropout"] = round(narrowed * dropout(words, window, size, passes), 2)
+        chosen["dropout"] = round(narrowed * dropout(words, window, size, epochs), 2)
     return chosen | given
 
 
-def _work(family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings) -> int:
-    """About how many weights a token passes through, or what its time is worth in them."""
+def _token_cost(family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings) -> int:
+    """The cost of training on one token, in the unit of SPEED: about the number of parameters."""
     if issubclass(family, LogLinear):
-        return 1000 * len(vocabulary)  # it only adds rows, but memory is slower than arithmetic
+        return 1000 * len(vocabulary)  # it only adds rows, but is limited by memory's speed
     shape = {f.name: settings[f.name] for f in fields(family.Options) if f.name in settings}
     options = family.Options(**shape)
     with fork_rng(0):
         return max(construct(family, vocabulary, "line", options).parameter_count, 100_000)
 
 
-def _shape(family: type[NeuralModel], task: Task, options: Any) -> Settings:
+def _default_options(family: type[NeuralModel], task: Task, options: Any) -> Settings:
     """The family's default options, less those that would go against what the user asked for."""
     owner: Any = next(cls for cls in family.__mro__ if "default_options" in vars(cls))
     if family.Options is not owner.Options:  # a subclass with its own options has its own defaults

@@ -8,7 +8,7 @@ from pathlib import Path
 from lm.errors import UserError
 from lm.models.base import ModelFile
 from lm.models.base.model_file import is_model_file
-from lm.outputs import choose_output, reserve_output
+from lm.outputs import check_output, reserve_output
 from lm.text import FilePath
 
 
@@ -38,32 +38,36 @@ class Destination(contextlib.ExitStack):
                 f"{named} would be no ARPA file: save the model as .safetensors, and convert an "
                 "ngram with `lm export`"
             )
-        # With --resume a file is replaced only once it is known to hold the same run.
-        force = force or resume
         reservation = reserve_output(named, self.default, inputs=self.inputs, force=True)
         self.path = self.checkpoint = self.enter_context(reservation)
         self.named = named is not None
+        force = force or resume  # `find_run` makes sure that the file holds the same run
         if not force and _status(self.path) == "unfinished":
             raise UserError(
                 f"{named} already exists, and holds an unfinished run; go on with --resume, "
                 "choose another name, or replace it with --force"
             )
-        choose_output(self.path, self.path, force=force)
+        check_output(self.path, force=force)
 
     def keep_old_file(self) -> None:
-        """Send the checkpoints of a new run aside, if they would replace anything."""
+        """If the output exists, save a new run's checkpoints under another name."""
         if self.path is None or not self.path.exists():
             return
-        aside = _aside(self.path)
-        if aside.exists() and _status(aside) not in ("unfinished", "diverged"):
-            raise UserError(f"{aside} is in the way: the run is saved there until it has finished")
-        self.checkpoint = choose_output(aside, aside, inputs=self.inputs, force=True)
+        unfinished = _unfinished(self.path)
+        if unfinished.exists() and _status(unfinished) not in ("unfinished", "diverged"):
+            raise UserError(
+                f"{unfinished} is in the way: the run is saved there until it has finished"
+            )
+        self.checkpoint = check_output(unfinished, inputs=self.inputs, force=True)
 
     def find_run(self, difference: Callable[[ModelFile], str | None]) -> ModelFile | None:
-        """The saved run to resume. With no -o, the newest that `difference` has nothing against."""
+        """The saved run to resume: with no -o, the newest for which `difference` gives None."""
         assert self.path
         if self.named:
-            paths = [*filter(is_model_file, [_aside(self.path)]), *filter(Path.exists, [self.path])]
+            paths = [
+                *filter(is_model_file, [_unfinished(self.path)]),
+                *filter(Path.exists, [self.path]),
+            ]
         else:
             stem, suffix = self.default.stem, self.default.suffix
             names = [self.default, *self.default.parent.glob(f"{stem}-[0-9]*{suffix}")]
@@ -91,7 +95,7 @@ class Destination(contextlib.ExitStack):
         return None
 
     def write(self, file: ModelFile) -> None:
-        """Save the run, if it has an output. Its record is told where."""
+        """Save the run, if it has an output, and put the path in its record."""
         if self.path is None or self.checkpoint is None:
             return
         finished = file.record["status"] == "finished"
@@ -111,7 +115,7 @@ class Destination(contextlib.ExitStack):
                     shutil.copymode(self.path, self.checkpoint)
 
 
-def _aside(path: Path) -> Path:
+def _unfinished(path: Path) -> Path:
     return path.with_stem(f"{path.stem}.unfinished")
 
 

@@ -12,7 +12,7 @@ OPTIMIZERS = ("adamw", "adam", "sgd", "adadelta")
 
 @dataclass(frozen=True)
 class TrainOptions(BaseOptions):
-    """Of several budgets (steps, epochs, minutes), the first to run out ends the run."""
+    """If several of steps, epochs and minutes are given, the first to run out ends the run."""
 
     steps: int | None = option(None, "train for this many steps", minimum=1)
     epochs: float | None = option(None, "train for this many passes over the text", above=0)
@@ -24,7 +24,7 @@ class TrainOptions(BaseOptions):
     optimizer: str = option("adamw", "the update rule", choices=OPTIMIZERS)
     lr: float | None = option(None, "the highest learning rate, reached after warm-up", above=0)
     warmup: float = option(
-        0.02, "share of the budget in which the rate rises; it then falls to 0", minimum=0, below=1
+        0.02, "fraction of the budget in which the rate rises, before it decays", minimum=0, below=1
     )
     weight_decay: float | None = option(None, "for all parameters but vectors", minimum=0)
     beta1: float = option(

@@ -14,7 +14,7 @@ FEWEST_TOKENS = 1000  # in a part, for its frequencies to mean anything
 
 
 def hold_out(dataset: Dataset, share: float | None, V: int) -> Dataset:
-    """`V` is the size that the vocabulary had. The bytes that it lacked come last in today's."""
+    """`V` is the size that the vocabulary had. The bytes that it lacked have the highest ids."""
     vocabulary, train, valid = dataset.vocabulary, dataset.train, dataset.valid
     if vocabulary.kind == "byte":
         vocabulary = Vocabulary(vocabulary.tokens[:V], vocabulary.tokeniser)

@@ -18,7 +18,7 @@ import minigrad as mg
 from lm.cli import main
 from lm.models.base import ModelFile
 from lm.models.base.model_file import VERSION
-from lm.outputs import choose_output
+from lm.outputs import check_output, reserve_output
 from tests.lm.counted import quick
 from tests.lm.markov import Markov, random_markov
 
@@ -188,8 +188,9 @@ def test_the_rules_for_outputs(tmp_path, monkeypatch):
     for name in ["a.svg", "a-2.svg"]:
         Path(name).touch()
     os.link("a.svg", "link.svg")
-    assert choose_output(None, "a.svg", force=True) == Path("a-3.svg")
-    assert choose_output("a.svg", "x", inputs=["ptb", None], force=True) == Path("a.svg")
+    with reserve_output(None, "a.svg", force=True) as free:
+        assert free == Path("a-3.svg")
+    assert check_output("a.svg", inputs=["ptb", None], force=True) == Path("a.svg")
     for output, force, message in [
         ("a-2.svg", False, "already exists.*--force"),
         (tmp_path / "a.svg", True, "is an input"),
@@ -200,7 +201,7 @@ def test_the_rules_for_outputs(tmp_path, monkeypatch):
         ("x" * 300, True, "cannot write"),
     ]:
         with pytest.raises(lm.UserError, match=message):
-            choose_output(output, "x", inputs=["a.svg"], force=force)
+            check_output(output, inputs=["a.svg"], force=force)
     assert sorted(os.listdir()) == ["a-2.svg", "a.svg", "link.svg"]
 
 

@@ -14,21 +14,3 @@ from lm.models.base.neural import NeuralModel, State, map_state
 from lm.models.base.seeding import fork_rng
 from lm.models.base.sequence import SequenceModel
 from lm.models.base.window import WindowModel
-
-__all__ = [
-    "Arrays",
-    "Batch",
-    "EmbeddingOptions",
-    "LanguageModel",
-    "LayerOptions",
-    "ModelFile",
-    "NeuralModel",
-    "SequenceModel",
-    "Settings",
-    "State",
-    "Task",
-    "WindowModel",
-    "WindowOptions",
-    "fork_rng",
-    "map_state",
-]

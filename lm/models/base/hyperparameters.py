@@ -17,7 +17,7 @@ Settings = dict[str, Any]  # options by keyword
 
 @dataclass(frozen=True)
 class Task:
-    """What a family chooses its defaults from."""
+    """The facts about a training text from which a family chooses its defaults."""
 
     size: int  # tokens in the training text
     words: bool  # False for characters and bytes
@@ -31,7 +31,7 @@ class Task:
 
     @property
     def embeddings(self) -> Settings:
-        """Most words are rare, and gain from tying. Letters are few, and all well trained."""
+        """The embeddings' defaults. Tied weights help rare words; characters are never rare."""
         if self.words:
             return {"tie": True, "init_scale": 0.05}
         return {"init_scale": 1.0, "input_dropout": 0.0}

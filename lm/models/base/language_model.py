@@ -17,7 +17,7 @@ from lm.inference.neighbours import Neighbour, nearest
 from lm.inference.results import Continuation, Evaluation, Prediction, Score
 from lm.models.base.model_file import Arrays, ModelFile, checksum, is_model_file
 from lm.options import BaseOptions, Spec, split_options
-from lm.outputs import choose_output
+from lm.outputs import check_output
 from lm.tables import brief_list
 from lm.text import BOUNDARY, UNKNOWN, FilePath, Source, Text, Vocabulary, load_text
 from lm.text.fingerprint import Fingerprint, fingerprint, mostly_seen
@@ -191,7 +191,7 @@ class LanguageModel:
             text = load_text(text, self.vocabulary, self.unit, split, encoding)
         text.check_vocabulary(self.vocabulary)
         self.require_audit()
-        return evaluation.evaluate(self, text)
+        return evaluation.summarise(self, text, *evaluation.scored(self, text))
 
     def require_audit(self) -> None:
         """Refuse a user's model that fails `lm.audit`. New weights are audited again."""
@@ -285,7 +285,7 @@ class LanguageModel:
 
     def save(self, path: FilePath, force: bool = False) -> Path:
         """Write one safetensors file. It replaces a saved model, but other files need `force`."""
-        path = choose_output(path, path, force=force or is_model_file(Path(path).expanduser()))
+        path = check_output(path, force=force or is_model_file(Path(path).expanduser()))
         self.to_file().write(path)
         return path
 

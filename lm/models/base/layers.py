@@ -27,14 +27,14 @@ def activation(name: str) -> Function:
     return PReLU() if name == "prelu" else getattr(mg, name)
 
 
-def fan_out(units: int, f: str) -> int:
-    """How many sums f needs to make so many units: maxout keeps the larger of each two."""
+def preactivations(units: int, f: str) -> int:
+    """How many inputs f needs to make so many units: maxout keeps the larger of each two."""
     return 2 * units if f == "maxout" else units
 
 
 def with_activation(kind: Any, n_in: int, units: int, f: str, **options: Any) -> tuple[Any, Any]:
     """A Linear or a Conv1d whose bias starts at zero, and the activation that follows it."""
-    layer = kind(n_in, fan_out(units, f), **options)
+    layer = kind(n_in, preactivations(units, f), **options)
     if layer.b is not None:
         layer.b = mg.nn.Parameter(mg.zeros(layer.b.shape))
     return layer, activation(f)

@@ -1,4 +1,4 @@
-"""Mistakes in a user's model that would otherwise pass in silence, or with a puzzling error."""
+"""Mistakes in a user's model that would otherwise go unnoticed, or give a puzzling error."""
 
 from collections.abc import Iterator
 from typing import Any

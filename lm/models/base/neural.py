@@ -86,7 +86,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """The same for the batch and the optimizer, given those that suit most models."""
         return usual
 
-    # All training, scoring and sampling go through these two. They, and so `forward`, can be
+    # All training, scoring and sampling go through the next two. They, and so `forward`, can be
     # compiled: the shapes in them depend on their arguments' shapes, never on their values.
 
     def token_losses(
@@ -118,7 +118,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         return self.batch_loss(self.whole(text))[0].named("loss")
 
     def estimate(self, text: Text) -> float:
-        """The mean loss on a text, by a quicker route than the exact one if there is any."""
+        """The mean loss on a text, for validation. A family may approximate it, to save time."""
         return -float(self.log_probs(text).mean())
 
     # The two ends of a network: the embeddings, and the output layer
@@ -250,12 +250,12 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         return self.state_dict()
 
     def load_weights(self, arrays: Arrays) -> None:
-        """Take the parameters from what `arrays` once gave."""
+        """Load the parameters from the result of `arrays`, which may hold other arrays too."""
         self.load_state_dict({name: arrays[name] for name in self.blocks()})
 
     @classmethod
     def from_file(cls, file: ModelFile, **keywords: Any) -> Self:
-        """A model trained on a larger machine may still fit in this one."""
+        """Loading needs less memory than training, so the check of the size is told."""
         before = _loading.set(True)
         try:
             return super().from_file(file, **keywords)

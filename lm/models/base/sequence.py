@@ -15,8 +15,8 @@ from lm.models.base.mistakes import check_logits
 from lm.models.base.neural import NeuralModel, State, map_state
 from lm.text import BOUNDARY, Text
 
-SIDE_BY_SIDE = 32  # the fewest lines that are scored together, however long they are
-ESTIMATE_PIECE = 1024  # tokens: validation reads a stream as pieces this long, side by side
+FEWEST_ROWS = 32  # the fewest lines that are scored together, however long they are
+ESTIMATE_PIECE = 1024  # tokens: validation reads a stream as a batch of pieces this long
 
 
 class SequenceModel(NeuralModel):
@@ -63,14 +63,14 @@ class SequenceModel(NeuralModel):
         result = np.empty(len(text))
         if len(text):
             with self.scoring():
-                for rows in by_length(stops - starts, self.positions_at_once(), SIDE_BY_SIDE):
+                for rows in by_length(stops - starts, self.positions_at_once(), FEWEST_ROWS):
                     self._score_rows(text, starts[rows], stops[rows], result)
         return result
 
     def _score_rows(
         self, text: Text, starts: np.ndarray, stops: np.ndarray, result: np.ndarray
     ) -> None:
-        """Read rows side by side, a piece at a time. A row leaves when it comes to its end."""
+        """Read rows as one batch, a piece at a time. A row is dropped when it reaches its end."""
         state = None
         while len(starts):
             time = min(max(self.positions_at_once() // len(starts), 1), self.longest_piece)

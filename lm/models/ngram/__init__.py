@@ -2,5 +2,3 @@
 
 from lm.models.ngram.model import NGram, read_counted
 from lm.models.ngram.smoothing import NGramOptions
-
-__all__ = ["NGram", "NGramOptions", "read_counted"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from lm.models.ngram.backoff import Backoff, look_up
 from lm.models.ngram.counts import Counts
-from lm.models.ngram.smoothing import Batch, Smoothing, exactly
+from lm.models.ngram.smoothing import NGrams, Smoothing, exactly
 from lm.models.ngram.trie import ABSENT
 from lm.text import BOUNDARY, Text
 
@@ -20,7 +20,7 @@ def estimate(smoothing: Smoothing) -> Backoff:
         h, histories = trie.contexts(order), trie.size(order - 1)
         total = np.bincount(h, c, histories)
         divisor = np.maximum(total, 1)  # where nothing was counted, nothing is kept
-        kept = smoothing.kept(Batch(order, c, total[h], smoothing.opening(order), float))
+        kept = smoothing.kept(NGrams(order, c, total[h], smoothing.opening(order), float))
         gamma = np.where(total > 0, np.bincount(h, c - kept, histories) / divisor, 1)
         lower = p if order == 1 else p[counts.suffixes[order - 1]]
         p = kept / divisor[h] + gamma[h] * lower
@@ -38,8 +38,10 @@ def exact_probability(smoothing: Smoothing, history: np.ndarray, token: int) -> 
         rows = slice(0) if context == ABSENT else trie.following(order, context)
         c = smoothing.c[order - 1][rows].astype(object)
         if total := c.sum():
-            batch = Batch(order, c, np.full_like(c, total), smoothing.opening(order)[rows], exactly)
-            kept = smoothing.kept(batch)
+            ngrams = NGrams(
+                order, c, np.full_like(c, total), smoothing.opening(order)[rows], exactly
+            )
+            kept = smoothing.kept(ngrams)
             gamma = 1 - Fraction(kept.sum(), total)
             p = Fraction(kept[trie.tokens(order, rows) == token].sum(), total) + gamma * p
     return p
@@ -48,16 +50,16 @@ def exact_probability(smoothing: Smoothing, history: np.ndarray, token: int) -> 
 def fit_weights(counts: Counts, held_out: Text) -> tuple[float, ...]:
     """The interpolation weights λ_0 … λ_n under which `held_out` is likeliest, by EM.
 
-    Each round gives every order the credit that it earned for the held-out tokens, over the
-    chances that it had to earn any: an order takes part only where it has seen the history.
+    An order takes part only where it has seen the history. So each round sets its weight to its
+    total responsibility for the held-out tokens, divided by how often it could take part.
     """
     frequency, takes_part = _frequencies(counts, held_out)
     λ = np.full(len(frequency), 1 / len(frequency))
     for _ in range(500):
-        # One more success for each order, as if seen beforehand, keeps every weight above 0.
-        credit = 1 + λ * (frequency @ (1 / (λ @ frequency)))
+        # A pseudo-count of one for each order keeps every weight above 0.
+        responsibility = 1 + λ * (frequency @ (1 / (λ @ frequency)))
         chances = len(λ) + takes_part @ (1 / (λ @ takes_part))
-        rates = credit / chances
+        rates = responsibility / chances
         previous, λ = λ, rates / rates.sum()
         if np.abs(λ - previous).max() < 1e-6:
             break

@@ -16,13 +16,13 @@ from lm.errors import UserError
 from lm.models.base import LanguageModel
 from lm.models.ngram.arpa import arpa_lines, lists_the_end, read_arpa
 from lm.models.ngram.backoff import Backoff
+from lm.models.ngram.count_tables import read_table
 from lm.models.ngram.counts import Counts, count_text
 from lm.models.ngram.estimation import estimate, exact_probability, fit_weights
 from lm.models.ngram.smoothing import METHODS, ModifiedKneserNey, NGramOptions, Smoothing
-from lm.models.ngram.tables import read_table
 from lm.models.ngram.trie import ABSENT, Trie
 from lm.options import split_options
-from lm.outputs import choose_output
+from lm.outputs import check_output
 from lm.text import BOUNDARY, Dataset, FilePath, Text, Vocabulary, read_lines, split_dataset
 
 HELD_OUT = 0.1  # of the training text, to fit interpolation weights where there is no other
@@ -134,7 +134,7 @@ class NGram(LanguageModel):
 
     def to_arpa(self, path: FilePath, force: bool = False) -> Path:
         """Write an ARPA file, gzipped if its name ends in .gz."""
-        path = choose_output(path, path, force=force)
+        path = check_output(path, force=force)
         if not self.markers:
             raise UserError("an ARPA file needs <s> and </s>, and this model has no markers")
         if self.unit == "stream" and self.vocabulary.tokeniser.line_tokens:

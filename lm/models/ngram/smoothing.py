@@ -1,10 +1,10 @@
-"""Smoothing: every method keeps part of each count, and hands the rest to a shorter history.
+"""Smoothing: every method keeps part of each count, and backs off with the rest.
 
     p(w | h) = kept(h w) / c(h) + γ(h) p(w | h′)        γ(h) = 1 - Σ_w kept(h w) / c(h)
 
 Here h′ is h without its oldest token, and c(h) = Σ_w c(h w). Below the unigram lies the uniform
-distribution, and a history that was never seen hands everything down: γ = 1. A method says only
-which counts c it uses, and how much of them is kept. Its rules work on floats and Fractions alike.
+distribution, and a history that was never seen backs off entirely: γ = 1. A method says only
+which counts c it uses, and how much of them is kept. Its formulas work on floats and Fractions alike.
 """
 
 from collections.abc import Callable
@@ -70,7 +70,7 @@ def exactly(value: float | Fraction) -> Fraction:
 
 
 @dataclass
-class Batch:
+class NGrams:
     """Some n-grams h w of one order."""
 
     order: int
@@ -91,7 +91,7 @@ class Smoothing:
         """The counts c, by order."""
         return self.counts.by_order
 
-    def kept(self, ngrams: Batch) -> np.ndarray:
+    def kept(self, ngrams: NGrams) -> np.ndarray:
         return ngrams.c
 
     def opening(self, order: int) -> np.ndarray:
@@ -104,11 +104,11 @@ class AddK(Smoothing):
     """p(w | h) = (c(h w) + k) / (c(h) + k V)."""
 
     def choose_counts(self) -> list[np.ndarray]:
-        # Only whole histories count, so what they hand down is spread evenly: k / (c(h) + k V).
+        # Only whole histories count, so they back off straight to the uniform: k / (c(h) + k V).
         *lower, highest = self.counts.by_order
         return [c * self.opening(order) for order, c in enumerate(lower, 1)] + [highest]
 
-    def kept(self, ngrams: Batch) -> np.ndarray:
+    def kept(self, ngrams: NGrams) -> np.ndarray:
         k, V = ngrams.number(self.options.k), int(self.counts.predictable.sum())
         return ngrams.c * ngrams.total / (ngrams.total + k * V)
 
@@ -120,7 +120,7 @@ class Interpolation(Smoothing):
     So order n keeps λ_n / (λ_0 + … + λ_n) of what reaches it.
     """
 
-    def kept(self, ngrams: Batch) -> np.ndarray:
+    def kept(self, ngrams: NGrams) -> np.ndarray:
         n = ngrams.order
         λ = [ngrams.number(weight) for weight in self.options.weights or ()]
         if len(λ) == self.options.order:  # the uniform distribution was given no weight
@@ -134,9 +134,9 @@ class Interpolation(Smoothing):
 class KneserNey(Smoothing):
     """p(w | h) = max(c(h w) - D, 0) / c(h) + γ(h) p(w | h′).
 
-    Below the highest order, c(h w) is the number of distinct tokens seen before h w: "Francisco"
-    is common, but follows little else than "San". Nothing comes before <s>, so an n-gram that
-    starts a line keeps its own count.
+    Below the highest order, c(h w) is the continuation count, the number of distinct tokens seen
+    before h w: "Francisco" is common, but follows little else than "San". Nothing comes before <s>,
+    so an n-gram that starts a line keeps its own count.
     """
 
     def choose_counts(self) -> list[np.ndarray]:
@@ -147,7 +147,7 @@ class KneserNey(Smoothing):
             chosen.append(c.astype(raw[0].dtype))
         return [*chosen, raw[-1]]
 
-    def kept(self, ngrams: Batch) -> np.ndarray:
+    def kept(self, ngrams: NGrams) -> np.ndarray:
         return np.maximum(ngrams.c - ngrams.number(self.options.discount), 0)
 
 
@@ -160,7 +160,7 @@ class ModifiedKneserNey(KneserNey):
         self.discounts = [found or FALLBACK_DISCOUNTS for found in estimates]
         self.fallback_orders = [order for order, found in enumerate(estimates, 1) if not found]
 
-    def kept(self, ngrams: Batch) -> np.ndarray:
+    def kept(self, ngrams: NGrams) -> np.ndarray:
         D = np.array([ngrams.number(d) for d in (0, *self.discounts[ngrams.order - 1])])
         return ngrams.c - D[np.minimum(ngrams.c, 3).astype(int)]
 

@@ -1,5 +1,3 @@
 """Searching for the options that give the lowest loss on the validation text."""
 
 from lm.training.tuning.search import SearchOptions, Tuned, tune
-
-__all__ = ["SearchOptions", "Tuned", "tune"]

@@ -1,4 +1,4 @@
-"""`lm.tune`: train a model many times, with options that Optuna learns to choose."""
+"""`lm.tune`: train a model many times, with hyperparameters that Optuna chooses."""
 
 import json
 import logging
@@ -113,7 +113,7 @@ def tune(
         interrupted = False
         try:
             while len(done := _finished(study)) < search.trials:
-                # The worker that took the defaults may have been killed.
+                # The last trial takes the defaults, if the worker that had them was killed.
                 overdue = len(done) == search.trials - 1 and all(each["options"] for each in done)
                 _try_one(optuna, study, (lambda trial: {}) if overdue else choose, score)
         except KeyboardInterrupt:
@@ -188,7 +188,7 @@ def _budget(dataset: Dataset, fixed: Settings) -> Settings:
 
 
 def _subject(family: Family, dataset: Dataset, fixed: Settings) -> Settings:
-    """What the trials of one study share, as JSON. Paths may differ between machines."""
+    """The model, text and fixed options of a study, as JSON. It has no paths, which may differ."""
     tokens = zlib.crc32(dataset.vocabulary.to_json().encode())
     text = f"{checksum(dataset.train, dataset.valid)} {len(dataset.train)} {tokens:08x}"
     saved = json.dumps(fixed, default=lambda value: getattr(value, "__qualname__", "in Python"))
@@ -207,7 +207,7 @@ def _finished(study: Any) -> list[Settings]:
 def _try_one(
     optuna: Any, study: Any, choose: Callable[[Any], Settings], score: Callable[[Settings], float]
 ) -> None:
-    """The first trial takes the defaults, so the search ends with nothing worse."""
+    """Run one trial. The first takes the defaults, so the search ends with nothing worse."""
     trial = study.ask()
     try:
         earlier = study.get_trials(deepcopy=False)[: trial.number]

@@ -11,7 +11,7 @@ from lm.options import Spec, specs
 
 
 class Range(NamedTuple):
-    """Whole numbers if `low` is one."""
+    """An interval to search: of whole numbers, if `low` is an int."""
 
     low: float
     high: float
@@ -66,7 +66,7 @@ def _smoothing(name: str) -> Space:
 
 def _training(fixed: Settings) -> Space:
     optimizer = fixed.get("optimizer", "adamw")
-    # Only AdamW keeps the decay apart from the gradient. The others need far less of it.
+    # Only AdamW's weight decay is decoupled from the gradient. The others need far less of it.
     decay = Range(1e-3, 1.0, log=True) if optimizer == "adamw" else Range(1e-7, 1e-3, log=True)
     return {"lr": RATES.get(optimizer, ADAM_RATES), "weight_decay": decay}
 
@@ -98,7 +98,7 @@ def _shape(family: Family, words: bool, fixed: Settings) -> Space:
 
 
 def _declared(spec: Spec) -> Range | Sequence[Any]:
-    """For an option of a user's own: its choices, its limits, or round about its default."""
+    """For an option of a user's own: its choices, its limits, or a range around its default."""
     if spec.choices or spec.kind is bool:
         return spec.choices or (False, True)
     if spec.kind is str or spec.many:

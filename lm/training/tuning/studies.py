@@ -10,13 +10,13 @@ from typing import Any
 import minigrad as mg
 from lm.errors import UserError
 from lm.options import flag
-from lm.outputs import choose_output
+from lm.outputs import check_output
 from lm.text import FilePath
 
 
 @contextlib.contextmanager
 def quiet_optuna() -> Iterator[Any]:
-    """The module, without its own running commentary."""
+    """Import Optuna, and silence its logging inside the block."""
     try:
         import optuna
     except ImportError:
@@ -76,16 +76,16 @@ def _journal(optuna: Any, path: Path) -> Any:
         with path.open("rb") as file:
             if not b'{"op_code"'.startswith(file.read(10)):
                 raise UserError(f"{path} holds something else than a study; give another --storage")
-    choose_output(path, path, force=True)
+    check_output(path, force=True)
     journal = optuna.storages.journal
 
     class Lock(journal.JournalFileOpenLock):  # type: ignore[name-defined]
-        """Held for each append, which must not be joined to half a record from a full disk."""
+        """Held for each append, which must not follow half a record left by a full disk."""
 
         def acquire(self) -> bool:
             super().acquire()
             try:
-                _drop_torn_end(path)
+                _drop_partial_record(path)
             except BaseException:
                 self.release()
                 raise
@@ -101,7 +101,7 @@ def _journal(optuna: Any, path: Path) -> Any:
     return optuna.storages.JournalStorage(backend)
 
 
-def _drop_torn_end(path: Path) -> None:
+def _drop_partial_record(path: Path) -> None:
     """Every record is a line of JSON. One with no line break was never written in full."""
     with path.open("r+b") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
@@ -111,7 +111,7 @@ def _drop_torn_end(path: Path) -> None:
 
 
 def _drop_garbled_records(path: Path) -> None:
-    """Mend a journal in which a torn record was joined to the next. Neither ever took effect."""
+    """Mend a journal in which a partial record was joined to the next. Neither ever took effect."""
     lines = path.read_bytes().splitlines(keepends=True)
     whole = list(filter(_is_json, lines))
     if whole != lines:
