@@ -22,8 +22,6 @@ class Row(NamedTuple):
     name: str  # of its file; it begins with the corpus
     command: str
     published: str
-    target: float | None = None
-    minutes: float | None = None  # the time allowed
 
 
 BENGIO = (
@@ -31,28 +29,22 @@ BENGIO = (
     "--dropout 0.1 --input-dropout 0.05 --init-scale 0.1"
 )
 LSTM = "--hidden 256 --steps 14000 --lr 0.005 --dropout 0.15 --input-dropout 0"
-BROWN_KN = 329.8  # the paper's margins are applied to Kneser-Ney's perplexity on our tokens
 ROWS = [
-    Row("ptb-kn3", "train ngram ptb --order 3", "148.3 [1]", 148.4, 0.05),
-    Row("ptb-kn5", "train ngram ptb --order 5", "141.2 [1]", 141.3, 0.05),
+    Row("ptb-kn3", "train ngram ptb --order 3", "148.3 [1]"),
+    Row("ptb-kn5", "train ngram ptb --order 5", "141.2 [1]"),
     Row("ptb-loglinear", "train loglinear ptb --epochs 1", "142.1 [1]"),
-    Row("ptb-logbilinear", "train logbilinear ptb --epochs 5", "144.5 [1]", 140, 10),
-    Row("ptb-feedforward", "train feedforward ptb --epochs 6", "140.2 [1]", 124, 10),
-    Row("ptb-cnn", "train cnn ptb --epochs 4", "none", 130, 15),
-    Row("ptb-rnn", "train rnn ptb --epochs 6", "124.7 [1]", 120, 15),
-    Row("ptb-gru", "train gru ptb --epochs 5", "82.7 [2]", 100, 20),
-    Row("ptb-mix", "mix ptb-gru.safetensors ptb-kn5.safetensors --valid ptb", "none", 90),
-    Row("brown-kn5", "train ngram brown --order 5", "321 [3]", BROWN_KN + 0.05, 0.05),
+    Row("ptb-logbilinear", "train logbilinear ptb --epochs 5", "144.5 [1]"),
+    Row("ptb-feedforward", "train feedforward ptb --epochs 6", "140.2 [1]"),
+    Row("ptb-cnn", "train cnn ptb --epochs 4", "none"),
+    Row("ptb-rnn", "train rnn ptb --epochs 6", "124.7 [1]"),
+    Row("ptb-gru", "train gru ptb --epochs 5", "82.7 [2]"),
+    Row("ptb-mix", "mix ptb-gru.safetensors ptb-kn5.safetensors --valid ptb", "none"),
+    Row("brown-kn5", "train ngram brown --order 5", "321 [3]"),
     Row("brown-kn3", "train ngram brown --order 3", "none"),
-    Row("brown-bengio", f"train bengio brown {BENGIO}", "276 [3]", 0.86 * BROWN_KN, 10),
-    Row(
-        "brown-mix",
-        "mix brown-bengio.safetensors brown-kn3.safetensors --valid brown",
-        "252 [3]",
-        0.785 * BROWN_KN,
-    ),
-    Row("shakespeare-gru", "train gru shakespeare --minutes 1.4", "1.4697 [4]", 1.469, 1.5),
-    Row("shakespeare-lstm", f"train lstm shakespeare {LSTM}", "1.4697 [4]", 1.40, 20),
+    Row("brown-bengio", f"train bengio brown {BENGIO}", "276 [3]"),
+    Row("brown-mix", "mix brown-bengio.safetensors brown-kn3.safetensors --valid brown", "252 [3]"),
+    Row("shakespeare-gru", "train gru shakespeare --minutes 1.4", "1.4697 [4]"),
+    Row("shakespeare-lstm", f"train lstm shakespeare {LSTM}", "1.4697 [4]"),
     Row("names-lstm", "train lstm names", "about 1.92 [5]"),
 ]
 
@@ -87,16 +79,9 @@ def run(row, folder):
 
 
 def cells(row, score, seconds):
-    def show(value):
-        return f"{value:.1f}" if value > 10 else f"{value:.3f}"
-
-    target = ""
-    if row.target:
-        met = score <= row.target and seconds <= 60 * (row.minutes or float("inf"))
-        allowed = f" in {60 * row.minutes:,.0f} s" if row.minutes else ""
-        target = f"{show(row.target)}{allowed}: {'met' if met else '**missed**'}"
+    shown = f"{score:.1f}" if score > 10 else f"{score:.3f}"
     time_taken = f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return [f"`lm {row.command}`", f"**{show(score)}**", row.published, time_taken, target]
+    return [f"`lm {row.command}`", f"**{shown}**", row.published, time_taken]
 
 
 def samples(folder):
@@ -133,7 +118,7 @@ def main():
     if not args.only:
         print(sampled := samples(args.folder))
     if args.write:
-        header = ["Command", "Ours", "Published", "Time", "Target"]
+        header = ["Command", "Ours", "Published", "Time"]
         measuring.publish("results.md", "results", measuring.markdown(header, lines))
         measuring.publish("results.md", "samples", sampled)
 

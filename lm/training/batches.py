@@ -90,8 +90,8 @@ class Windows(Batches):
 class Stream(Batches):
     """For truncated backpropagation through time. The rows start evenly spaced in the text.
 
-    At each step every row reads on by `length` tokens, from the state in which it stopped. A row that
-    reaches the end of the text wraps round to its start.
+    At each step every row reads on by `length` tokens, from the state in which it stopped.
+    A row that reaches the end of the text wraps round to its start.
     """
 
     def block(self, number: int) -> list[Batch]:

@@ -70,6 +70,11 @@ def test_there_is_no_cycle(imports):
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) >= len(FILES)
 
 
+def test_lm_uses_only_minigrads_public_names(imports):
+    used = {name for module in FILES if module.startswith("lm") for name in imports[module]}
+    assert {name for name in used if name.startswith("minigrad")} == {"minigrad"}
+
+
 def test_only_the_backend_knows_cupy_and_nothing_imports_a_peer(imports):
     for module, imported in imports.items():
         packages = {name.partition(".")[0] for name in imported}

@@ -4,7 +4,7 @@
 
 Here h′ is h without its oldest token, and c(h) = Σ_w c(h w). Below the unigram lies the uniform
 distribution, and a history that was never seen backs off entirely: γ = 1. A method says only
-which counts c it uses, and how much of them is kept. Its formulas work on floats and Fractions alike.
+which counts c it uses, and how much of them is kept. Its formulas take floats or Fractions.
 """
 
 from collections.abc import Callable
