@@ -60,20 +60,15 @@ class Plan:
         if file.model != self.family.name:
             return f"it holds the model {file.model}, not {self.family.name}"
         before, now = _settings(file), self.record["options"] | self.options.to_dict()
-        # Many defaults follow from the text and from other options. To name the likeliest cause,
-        # compare the options that were typed, then the text (None), then the other options.
-        typed = [
-            name for name in self.record["given"] + file.record.get("given", []) if name in now
-        ]
-        for name in [*typed, None, *now]:
-            if name is None:
-                same_tokens = file.vocabulary == json.loads(self.data.vocabulary.to_json())
-                if not same_tokens or file.record.get("checksum") != self.record["checksum"]:
-                    return f"it was trained or validated on another text than {self.record['text']}"
-            elif before.get(name) != now[name]:
-                return (
-                    f"it had {_show(name, before.get(name))}, and now has {_show(name, now[name])}"
-                )
+        changed = [name for name in now if before.get(name) != now[name]]
+        # Many defaults follow from the text and the typed options, so those are the likelier cause.
+        typed = [n for n in self.record["given"] + file.record.get("given", []) if n in changed]
+        same_tokens = file.vocabulary == json.loads(self.data.vocabulary.to_json())
+        same_text = same_tokens and file.record.get("checksum") == self.record["checksum"]
+        if not typed and not same_text:
+            return f"it was trained or validated on another text than {self.record['text']}"
+        if name := next(iter(typed + changed), None):
+            return f"it had {_show(name, before.get(name))}, and now has {_show(name, now[name])}"
         return None
 
 
@@ -90,10 +85,8 @@ def plan_run(
     def difference(file: ModelFile) -> str | None:
         return make_plan(family, dataset, given, file).difference(file)
 
-    saved = group.broadcast(
-        destination.find_run(difference) if resume and group.rank == 0 else None
-    )
-    if saved:
+    found = destination.find_run(difference) if resume and group.rank == 0 else None
+    if saved := group.broadcast(found):
         return make_plan(family, dataset, given, upgrade(saved, family))
     if dataset.objection:
         raise UserError(dataset.objection)
