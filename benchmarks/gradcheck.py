@@ -16,9 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import minigrad as mg
+from minigrad.backend import is_array
 from minigrad.check.samples import SAMPLES, Sample
-from minigrad.core.graph import OPS
+from minigrad.core.fusion import Fused
 from minigrad.core.indexing import dense
+from minigrad.core.subgraph import run_with_vjp
+from minigrad.core.tensors import OPS
 
 Checker = Callable[[Callable, list[np.ndarray]], Any]  # its result is true if the check passes
 
@@ -51,20 +54,22 @@ class Bug(NamedTuple):
 
     @contextmanager
     def planted(self) -> Iterator[None]:
-        """Swap the op's real rule, or its kernel, for one with this bug."""
+        """Give the op a VJP, or a kernel, with this bug."""
         op, i = OPS[self.sample.op], self.argument
-        real = dict(vars(op))
+        real = {"own_kernel": None} | vars(op)
 
         def kernel(*args: Any, **options: Any) -> Any:
-            out, backward = real["fast"](*args, **options)
+            tensors = [mg.Tensor(a, a.dtype.kind == "f") if is_array(a) else a for a in args]
+            with mg.enable_grad():
+                out, backward = run_with_vjp(op.plainly, tensors, args, options)
             return out, lambda grad: self.spoil_among(backward(grad))
 
-        if "fast" in real:
-            op.fast = kernel
-        elif op.rules:
-            op.rules = op.rules | {i: lambda *a, **k: self.spoil(real["rules"][i](*a, **k))}
+        if isinstance(op, Fused):
+            op.own_kernel = kernel
+        elif op.vjps:
+            op.vjps = op.vjps | {i: lambda *a, **k: self.spoil(real["vjps"][i](*a, **k))}
         else:
-            op.rule = lambda *a, **k: self.spoil_among(real["rule"](*a, **k))
+            op.joint_vjp = lambda *a, **k: self.spoil_among(real["joint_vjp"](*a, **k))
         try:
             yield
         finally:

@@ -5,24 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad import nn, optim
 from minigrad.backend import DeviceError, get_device, set_device, synchronize
-from minigrad.core.arithmetic import log, matmul
-from minigrad.core.creation import (
-    get_rng_state,
-    ones,
-    rand,
-    randn,
-    seed,
-    set_rng_state,
-    shapes_only,
-    tensor,
-    zeros,
-)
-from minigrad.core.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
+from minigrad.compiler import compile
+from minigrad.core.creation import ones, rand, randn, tensor, zeros
 from minigrad.core.fusion import fused
-from minigrad.core.graph import GraphError, enable_grad, no_grad, observe, unfused
+from minigrad.core.graph import GraphError
+from minigrad.core.modes import enable_grad, no_grad, observe, unfused
 from minigrad.core.operation import op
-from minigrad.core.structure import broadcast_to, reshape, transpose
+from minigrad.core.random import get_rng_state, seed, set_rng_state
+from minigrad.core.sizing import shapes_only
 from minigrad.core.tensors import Tensor
+from minigrad.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
 from minigrad.files import load, replacing, save
 from minigrad.ops.activations import (
     elu,
@@ -36,16 +28,25 @@ from minigrad.ops.activations import (
     step,
     tanh,
 )
+from minigrad.ops.arithmetic import log, matmul
+from minigrad.ops.convolution import conv1d
 from minigrad.ops.elementwise import abs, clip, cos, exp, maximum, minimum, sin, sqrt, where
-from minigrad.ops.fused.convolution import conv1d
-from minigrad.ops.fused.losses import affine_cross_entropy, cross_entropy
-from minigrad.ops.fused.normalisation import layer_norm
-from minigrad.ops.fused.pooling import avg_pool1d, cummax, max_pool1d, running_max, running_mean
-from minigrad.ops.fused.recurrent import gru, lstm, rnn
-from minigrad.ops.layers import affine, dropout, embedding
-from minigrad.ops.reductions import argmax, cumsum, logsumexp, max, mean, min, sum
-from minigrad.ops.shapes import concatenate, flip, pad, split, stack
-from minigrad.replay import Replay
+from minigrad.ops.indexing import embedding
+from minigrad.ops.layers import affine, dropout, layer_norm
+from minigrad.ops.losses import affine_cross_entropy, cross_entropy
+from minigrad.ops.pooling import avg_pool1d, max_pool1d, running_max, running_mean
+from minigrad.ops.recurrent import gru, lstm, rnn
+from minigrad.ops.reductions import argmax, cummax, cumsum, logsumexp, max, mean, min, sum
+from minigrad.ops.shapes import (
+    broadcast_to,
+    concatenate,
+    flip,
+    pad,
+    reshape,
+    split,
+    stack,
+    transpose,
+)
 from minigrad.text import jsonable
 
 if TYPE_CHECKING:

@@ -1,7 +1,5 @@
 """`pytest --device cuda` runs the suite on a GPU, and `--device stand-in` on a strict imitation."""
 
-import shutil
-
 import pytest
 
 import minigrad as mg
@@ -14,8 +12,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     chosen = config.getoption("device")
     if chosen == "stand-in":
-        if not shutil.which("g++"):
-            raise pytest.UsageError("the stand-in needs g++, to run the GPU's kernels on the host")
         from tests.gpu import standin
 
         standin.install()

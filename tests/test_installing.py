@@ -12,20 +12,30 @@ import minigrad as mg
 
 
 @pytest.mark.parametrize(
-    ("platforms", "draws"),
+    ("platforms", "has_wheels"),
     [
-        (["manylinux_2_36_x86_64", "manylinux_2_28_x86_64", "linux_x86_64"], True),
+        (
+            [
+                "manylinux_2_36_x86_64",
+                "manylinux_2_28_x86_64",
+                "manylinux_2_27_x86_64",
+                "linux_x86_64",
+            ],
+            True,
+        ),
         (["macosx_14_0_arm64", "macosx_11_0_arm64"], True),
         (["win_amd64"], True),
         (["musllinux_1_2_x86_64", "linux_x86_64"], False),
         (["win_arm64"], False),
     ],
 )
-def test_pygraphviz_is_asked_for_only_where_it_has_a_wheel(monkeypatch, platforms, draws):
+def test_pygraphviz_and_llvmlite_are_asked_for_only_where_they_have_wheels(
+    monkeypatch, platforms, has_wheels
+):
     monkeypatch.setattr(tags, "platform_tags", lambda: platforms)
     project = ProjectMetadata(str(Path(__file__).parent.parent), PluginManager())
     names = {requirement.name for requirement in project.core.dependencies_complex.values()}
-    assert "numpy" in names and ("pygraphviz" in names) == draws
+    assert "numpy" in names and ("pygraphviz" in names) == ("llvmlite" in names) == has_wheels
 
 
 def test_a_header_too_large_to_read_is_never_written(tmp_path):

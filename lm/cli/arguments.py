@@ -61,9 +61,17 @@ def add_loading(parser: Parser) -> None:
 
 def add_device(parser: Parser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="where to compute (default: cpu)")
+    parser.add_argument(
+        "--no-compile",
+        action="store_true",
+        help="run a neural model op by op, with no generated code",
+    )
 
 
-def use_device(device: str | None) -> None:
+def use_device(args: Namespace, device: str | None) -> None:
+    """Act on the flags of `add_device`."""
+    if args.no_compile:
+        args.until_done.enter_context(mg.unfused())
     if device is not None:
         try:
             mg.set_device(device)
@@ -73,7 +81,7 @@ def use_device(device: str | None) -> None:
 
 def load_model(args: Namespace, path: str | None = None) -> LanguageModel:
     """The model in `path` or else `args.file`, on `args.device`."""
-    use_device(args.device)
+    use_device(args, args.device)
     try:
         return load(args.file if path is None else path, args.classes, encoding=args.model_encoding)
     except UserError as error:  # here --encoding is the flag for the text, not for the model

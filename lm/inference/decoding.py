@@ -49,8 +49,14 @@ class SampleOptions(BaseOptions):
         return 100 if vocabulary.kind == "word" else 500
 
 
-def read_prefix(model: Model, prefix: Sequence[int] | np.ndarray) -> tuple[np.ndarray, Any]:
-    """Read the start marker and a prefix: the next log-probabilities (1, V), and the state."""
+def read_prefix(
+    model: Model, prefix: Sequence[int] | np.ndarray, steps: int = 0, rows: int = 1
+) -> tuple[np.ndarray, Any]:
+    """Read the start marker and a prefix: the next log-probabilities (1, V), and the state.
+
+    `steps` and `rows` say about how much is to be read after it.
+    """
+    model.expect(steps, rows)
     return model.prefill(np.insert(np.asarray(prefix, np.int64), 0, BOUNDARY))
 
 
@@ -58,7 +64,7 @@ def sample(
     model: Model, prefix: np.ndarray, options: SampleOptions, rng: np.random.Generator
 ) -> Iterator[int]:
     """Yield tokens as they are drawn. A model of lines stops at the end of its line."""
-    log_probs, state = read_prefix(model, prefix)
+    log_probs, state = read_prefix(model, prefix, options.count * _likely_length(model, options))
     stop = BOUNDARY if model.unit == "line" else None
     for _ in range(options.length_for(model.vocabulary)):
         token = draw(_allowed(model, log_probs, options)[0], options, rng)
@@ -66,6 +72,11 @@ def sample(
             return
         yield token
         log_probs, state = model.advance(state, np.array([token]))
+
+
+def _likely_length(model: Model, options: SampleOptions) -> int:
+    length = options.length_for(model.vocabulary)
+    return min(length, 20) if model.unit == "line" else length
 
 
 def draw(scores: np.ndarray, options: SampleOptions, rng: np.random.Generator) -> int:
@@ -112,7 +123,7 @@ def beam_search(
     width, size = options.beam or 1, len(model.vocabulary)
     if width * size > MAX_BEAM_SCORES:
         raise UserError(f"--beam may be at most {MAX_BEAM_SCORES // size:,} with {size:,} types")
-    log_probs, state = read_prefix(model, prefix)
+    log_probs, state = read_prefix(model, prefix, _likely_length(model, options), width)
     scores = np.zeros(1)
     steps: list[tuple[np.ndarray, np.ndarray]] = []  # each row's parent row and last token
     done: list[tuple[float, int, int]] = []  # score, number of steps, row after that many steps

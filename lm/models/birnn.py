@@ -10,7 +10,7 @@ import numpy as np
 
 import minigrad as mg
 from lm.models.base import Batch, LayerOptions, NeuralModel, Settings, State, Task
-from lm.models.base.batch import Inputs, by_length, cut_up, tokens_at, units
+from lm.models.base.batch import Inputs, bucket, by_length, cut_up, tokens_at, units
 from lm.models.base.hyperparameters import MAX_HISTORY
 from lm.models.base.layers import weights
 from lm.models.recurrent import GRU
@@ -119,13 +119,19 @@ class BiRNN(NeuralModel):
     def log_probs(self, text: Text) -> np.ndarray:
         result, size = np.empty(len(text)), self.positions_at_once()
         starts, stops = self._cut(text)
+        lengths = bucket(stops - starts)
         with self.scoring():
-            for rows in by_length(stops - starts, size):
+            for rows in by_length(lengths, size):
+                longest = int(lengths[rows[0]])
+                shape = (min(max(size // longest, 1), len(starts)), longest)
+                calls = np.count_nonzero(lengths == longest) / shape[0]
+                token_losses = self.for_job(self.token_losses, calls, shape)
                 for done in range(0, (stops[rows] - starts[rows]).max(), size):
                     batch = self.pieces(text, starts[rows], stops[rows], slice(done, done + size))
-                    losses, _ = self.token_losses(batch.inputs, batch.targets, None)
-                    positions = starts[rows, None] + done + np.arange(losses.shape[1])
-                    result[batch.unpadded(positions)] = -batch.unpadded(losses.numpy())
+                    positions = starts[rows, None] + done + np.arange(batch.targets.shape[1])
+                    whole = batch.padded(shape[0])
+                    losses, _ = token_losses(whole.inputs, whole.targets, None)
+                    result[batch.unpadded(positions)] = -whole.unpadded(losses.numpy())
         return result
 
     def fill(self, ids: np.ndarray, position: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lm.errors import UserError
-from lm.models.base import LanguageModel, ModelFile
+from lm.models.base import LanguageModel, ModelFile, NeuralModel
 from lm.models.base.model_file import Arrays
 from lm.options import BaseOptions, option
 from lm.text import BOUNDARY, Text
@@ -68,6 +68,14 @@ class Mixture(LanguageModel):
 
     def log_probs(self, text: Text) -> np.ndarray:
         return self.combine(self.log_probs_of_parts(text))
+
+    def expect(self, steps: int, rows: int = 1) -> None:
+        for part in self.parts:
+            part.expect(steps, rows)
+
+    def compile_summary(self) -> dict[str, Any]:
+        neural = [part for part in self.parts if isinstance(part, NeuralModel | Mixture)]
+        return (neural or self.parts)[0].compile_summary()
 
     def start(self) -> list[Any]:
         return [part.start() for part in self.parts]

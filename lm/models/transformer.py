@@ -5,7 +5,6 @@ last `span` positions. So a position's keys and values never change once made: t
 a KV cache, and a stream of any length is read once, with no window to slide and recompute.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +37,6 @@ class TransformerOptions(EmbeddingOptions):
         object.__setattr__(self, "hidden", self.hidden or 4 * self.dim)
 
 
-@functools.lru_cache(maxsize=16)  # a constant, so it is sent to a GPU only once
 def alibi(heads: int, span: int, time: int, keys: int, dtype: Any, device: str) -> mg.Tensor:
     """B (heads, time, keys): -slope × distance, and -inf for the future and beyond the span."""
     distance = np.arange(keys - time, keys)[:, None] - np.arange(keys)
@@ -88,7 +86,6 @@ class Transformer(SequenceModel):
     name = "transformer"
     equation = "x ← x + attend(norm(x)), x ← x + feedforward(norm(x)), softmax(b + norm(x) W_o)"
     Options = TransformerOptions
-    longest_piece = 128  # attention within a piece costs its length squared
 
     def build(self) -> None:
         self.add_embeddings()

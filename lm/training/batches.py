@@ -6,12 +6,13 @@ as large as the text: the shuffled order is computed by a formula, and never sto
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from lm.models import Batch, NeuralModel, WindowModel
-from lm.models.base.batch import by_length, tokens_at
+from lm.models.base.batch import bucket, by_length, tokens_at
 from lm.text import BOUNDARY, Text
 
 WINDOW_BLOCK = 1 << 16  # token ids in a block of windows
@@ -60,6 +61,11 @@ class Batches:
 
     def block(self, number: int) -> list[Batch]:
         raise NotImplementedError
+
+    def shapes(self) -> dict[tuple[int, ...], float]:
+        """About what fraction of the batches have targets of each shape."""
+        counts = Counter(batch.targets.shape for batch in self.block(0))
+        return {shape: count / counts.total() for shape, count in counts.items()}
 
     def __iter__(self) -> Iterator[Batch]:
         number, used = self.place
@@ -124,9 +130,13 @@ class Pieces(Batches):
         rng = np.random.default_rng([self.seed, number])
         mixed = rng.permutation(len(starts))  # so that each epoch buckets the lines differently
         starts, stops = starts[mixed], stops[mixed]
-        groups = list(by_length(stops - starts, self.rows * self.length))
+        is_lines, positions = self.text.unit == "line", self.rows * self.length
+        groups = list(by_length(bucket(stops - starts) if is_lines else stops - starts, positions))
         groups = [groups[i] for i in rng.permutation(len(groups))]
-        return [self.model.pieces(self.text, starts[rows], stops[rows]) for rows in groups]
+        batches = [self.model.pieces(self.text, starts[rows], stops[rows]) for rows in groups]
+        if not is_lines:
+            return batches
+        return [b.padded(max(positions // int(bucket(b.targets.shape[1])), 1)) for b in batches]
 
     def _pieces_in(self, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The starts and stops of the pieces that start in the segments that begin at `firsts`."""

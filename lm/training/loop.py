@@ -14,6 +14,7 @@ from lm.models.base.batch import Inputs
 from lm.models.base.mistakes import check_weights
 from lm.training.budget import Budget
 from lm.training.callbacks import Callback
+from lm.training.compiled_steps import CompiledSteps
 from lm.training.processes import ProcessGroup
 from lm.training.settings import TrainOptions
 
@@ -27,13 +28,17 @@ class Trainer:
         self.model, self.options = model.train(), options or TrainOptions()
         check_weights(model)
         self.optimizer = make_optimizer(model, self.options)
+        self.optimizer.zero_grad()
+        self.compiled = CompiledSteps(model, self.update)
         self.state: State = None
         self.steps = self.tokens = 0  # how many this process has taken, and trained on
 
     def step(self, batch: Batch) -> mg.Tensor:
         """Train on one batch, and return its loss before the update."""
-        state = None if batch.fresh else self.state
-        loss, self.state = self.update(batch.inputs, batch.targets, batch.scored, state)
+        if batch.fresh:
+            self.state = None
+        update = self.compiled.for_shape(batch.targets.shape)  # `self.update`, but faster
+        loss, self.state = update(batch.inputs, batch.targets, batch.scored, self.state)
         self.steps += 1
         self.tokens += batch.size
         return loss
@@ -42,10 +47,10 @@ class Trainer:
         self, inputs: Inputs, targets: np.ndarray, scored: np.ndarray | None, state: State
     ) -> tuple[mg.Tensor, State]:
         """The forward pass, the backward pass, and a step of the optimizer."""
-        self.optimizer.zero_grad()
         loss, state = self.model.batch_loss(Batch(inputs, targets, scored), state)
         loss.backward()
         self.optimizer.step(max_norm=self.options.clip or None)
+        self.optimizer.zero_grad()
         # Truncated backpropagation through time: the state goes on, but its gradient stops here.
         return loss, map_state(mg.Tensor.detach, state)
 

@@ -35,6 +35,7 @@ class Run:
         check_memory(needed, "a step of this size", "Give a smaller --batch or --length")
         self.batches = iter(batches)
         self.budget = Budget(options, len(text), trainer.group.clock)
+        trainer.compiled.expect(batches, self.budget)
         self.history = History(trainer, self.budget)
         self.signals = Signals(trainer.group)
         self.progress = Progress(self.history, progress and trainer.group.rank == 0)

@@ -1,9 +1,11 @@
 """`lm.train`: from a model's name, a text and some options to the training loop."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import minigrad as mg
 from lm.errors import UserError
 from lm.loading import Family, class_file, find_model
 from lm.models import NeuralModel, NGram, WindowModel
@@ -29,6 +31,7 @@ def train(
     force: bool = False,
     resume: bool = False,
     device: str | None = None,
+    compile: bool = True,
     progress: bool = True,
     trainer: type[Trainer] = Trainer,
     **keywords: Any,
@@ -54,7 +57,7 @@ def train(
         if issubclass(family, NGram):
             return count(family, text, given, destination)
         plan = plan_run(family, text, given, destination, resume, trainer.group)
-        with fork_rng(plan.training.seed):
+        with fork_rng(plan.training.seed), nullcontext() if compile else mg.unfused():
             network = plan.build_model(device)
             if plan.finished:
                 log.warning("the run in %s is finished already", destination.checkpoint)

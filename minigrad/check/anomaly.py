@@ -11,8 +11,9 @@ import numpy as np
 from minigrad import backend
 from minigrad.check.problem import position
 from minigrad.check.source import caller, vjp_at
-from minigrad.core.graph import Event, Node, observe
+from minigrad.core.graph import Node
 from minigrad.core.indexing import Sparse
+from minigrad.core.modes import Event, observe
 from minigrad.text import printable
 
 REMEDY = "Make the op's input safe first, as in where(x > 0, sqrt(where(x > 0, x, 1)), 0)."

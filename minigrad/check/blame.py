@@ -18,7 +18,8 @@ from minigrad.check.randomness import frozen_randomness
 from minigrad.check.reachable import reachable
 from minigrad.check.report import GradcheckError, Report
 from minigrad.check.source import name_of, vjp_at
-from minigrad.core.graph import Node, enable_grad
+from minigrad.core.graph import Node
+from minigrad.core.modes import enable_grad
 from minigrad.core.tensors import Tensor
 from minigrad.nn.module import Module
 

@@ -14,10 +14,11 @@ from minigrad.check.problem import Arrays, Problem, signed
 from minigrad.check.randomness import reseed
 from minigrad.check.source import caller
 from minigrad.core.creation import tensor, zeros
-from minigrad.core.derivatives import gradients
-from minigrad.core.graph import Event, GraphError, Node, observe, walk
+from minigrad.core.graph import GraphError, Node, walk
 from minigrad.core.indexing import dense
+from minigrad.core.modes import Event, observe
 from minigrad.core.tensors import Tensor
+from minigrad.derivatives import gradients
 
 
 @dataclass
@@ -109,24 +110,14 @@ class OpCall(Call):
         try:
             return super().backward(arrays, upstreams, seed)
         except GraphError:  # the engine refuses a gradient that doesn't fit, but we want to see it
-            if not (self.node.op.rule or self.node.op.rules):
+            if not (self.node.op.joint_vjp or self.node.op.vjps or self.node.vjp):
                 raise
         with self.at(arrays) as (out,):
             assert out.node is not None
             reseed(seed)
-            found = _input_gradients(out.node, backend.copy_to(upstreams[0], out.device))
-        found += [None] * len(self.node.args)
+            found = self.node.op.unchecked_vjp(out.node, backend.copy_to(upstreams[0], out.device))
+        found = [*found, *[None] * len(self.node.args)]
         return [None if found[i] is None else backend.to_host(dense(found[i])) for i in self.places]
-
-
-def _input_gradients(node: Node, grad: Any) -> list[Any]:
-    """What an op's VJP returns, before the engine checks its shapes."""
-    op, given = node.op, (grad, node.out, *node.args)
-    if not op.rules:
-        found = op.rule(*given, **node.kwargs)
-        return list(found) if isinstance(found, tuple | list) else [found]
-    wanted = [i in op.rules and parent is not None for i, parent in enumerate(node.parents)]
-    return [op.rules[i](*given, **node.kwargs) if yes else None for i, yes in enumerate(wanted)]
 
 
 def floats_in(result: Any) -> list[Tensor]:

@@ -10,7 +10,8 @@ from minigrad.check.problem import as_numpy, signed
 from minigrad.check.reachable import reachable
 from minigrad.check.source import argument_names
 from minigrad.core.creation import tensor
-from minigrad.core.graph import Event, Node, observe, walk
+from minigrad.core.graph import Node, walk
+from minigrad.core.modes import Event, observe
 from minigrad.core.tensors import Tensor
 from minigrad.nn.module import Module, Parameter
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from minigrad import backend
 from minigrad.check.report import aligned
-from minigrad.core.graph import Event, Writes, observe
 from minigrad.core.indexing import Sparse
+from minigrad.core.modes import Event, observe
+from minigrad.core.versions import block
 
 
 @dataclass
@@ -37,10 +38,10 @@ class Profile:
         cost = getattr(self, event.phase)[event.op.name]
         cost.calls += 1
         cost.seconds += seconds
-        given = {Writes.block(arg) for arg in (*event.args, event.grad) if backend.is_array(arg)}
+        given = {block(arg) for arg in (*event.args, event.grad) if backend.is_array(arg)}
         arrays = [each.values if isinstance(each, Sparse) else each for each in event.results]
         arrays = [backend.raw(each) for each in arrays if each is not None]
-        cost.bytes += sum(array.nbytes for array in arrays if Writes.block(array) not in given)
+        cost.bytes += sum(array.nbytes for array in arrays if block(array) not in given)
 
     def to_dict(self) -> dict[str, Any]:
         phases = {"forward": self.forward, "backward": self.backward}

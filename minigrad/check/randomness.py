@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.creation import get_rng_state, seed, set_rng_state
+from minigrad.core.random import get_rng_state, seed, set_rng_state
 
 
 @contextmanager

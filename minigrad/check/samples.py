@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.core import arithmetic, structure
-from minigrad.core.creation import get_rng_state, seed, set_rng_state
 from minigrad.core.indexing import prepare_index
+from minigrad.core.random import get_rng_state, seed, set_rng_state
 from minigrad.core.tensors import Tensor
-from minigrad.ops import activations, elementwise, layers, reductions, shapes, sliding
-from minigrad.ops.fused import convolution, losses, normalisation, pooling, recurrent
+from minigrad.ops import (
+    activations,
+    arithmetic,
+    convolution,
+    elementwise,
+    indexing,
+    layers,
+    losses,
+    pooling,
+    recurrent,
+    reductions,
+    shapes,
+)
 
 
 class Positive(tuple):
@@ -117,7 +127,7 @@ for reduce in (
     add(f"{reduce.name}-axis", reduce, MATRIX, axis=0)
     add(f"{reduce.name}-keepdims", reduce, MATRIX, axis=-1, keepdims=True)
     add(f"{reduce.name}-axes", reduce, CUBE, axis=(0, 2))
-for unary in (activations.softmax, activations.log_softmax, reductions.cumsum, pooling.cummax):
+for unary in (activations.softmax, activations.log_softmax, reductions.cumsum, reductions.cummax):
     add(unary.name, unary, MATRIX)
     add(f"{unary.name}-axis", unary, CUBE, axis=1)
 
@@ -137,14 +147,14 @@ INDICES = {
 }
 for kind, index in INDICES.items():
     add(f"getitem-{kind}", lambda x, index=index: x[index], CUBE)
-add("scatter", lambda x: structure.scatter(x, prepare_index(TARGETS - 1, x.array), (5, 4)), MATRIX)
-add("identity", structure.identity, MATRIX)
-add("reshape", structure.reshape, MATRIX, shape=(2, -1))
-add("transpose", structure.transpose, MATRIX)
-add("transpose-axes", structure.transpose, CUBE, axes=(1, -1, 0))
-add("broadcast_to", structure.broadcast_to, (3, 1), shape=CUBE)
+add("scatter", lambda x: indexing.scatter(x, prepare_index(TARGETS - 1, x.array), (5, 4)), MATRIX)
+add("identity", shapes.identity, MATRIX)
+add("reshape", shapes.reshape, MATRIX, shape=(2, -1))
+add("transpose", shapes.transpose, MATRIX)
+add("transpose-axes", shapes.transpose, CUBE, axes=(1, -1, 0))
+add("broadcast_to", shapes.broadcast_to, (3, 1), shape=CUBE)
 add("astype", lambda x: x.astype(x.dtype), MATRIX)
-add("to_device", lambda x: structure.to_device(x, x.device), MATRIX)
+add("to_device", lambda x: shapes.to_device(x, x.device), MATRIX)
 add("concatenate", lambda *xs: shapes.concatenate(xs), MATRIX, (1, 4))
 add("concatenate-axis", lambda *xs: shapes.concatenate(xs, -1), (3, 1), MATRIX, (3, 2))
 add("stack", lambda *xs: shapes.stack(xs), MATRIX, MATRIX)
@@ -173,18 +183,18 @@ def _direct(x: Tensor, h: Tensor, A: Tensor, W: Tensor, b: Tensor) -> Tensor:
 
 
 def _tied(M: Tensor) -> Tensor:
-    return losses.affine_cross_entropy(layers.embedding(M, IDS[::-1]), M.T, None, IDS)
+    return losses.affine_cross_entropy(indexing.embedding(M, IDS[::-1]), M.T, None, IDS)
 
 
 add("affine", layers.affine, MATRIX, (4, 2), (2,))
 add("affine-no-bias", layers.affine, MATRIX, (4, 2))
 add("affine-vector", layers.affine, (4,), (4, 2), (2,))
 add("affine-batch", layers.affine, CUBE, (4, 2), (2,))
-add("embedding", layers.embedding, (5, 2), ids=IDS)
+add("embedding", indexing.embedding, (5, 2), ids=IDS)
 add("dropout", _dropout, MATRIX)
 add("dropout-shared", _dropout, CUBE, shared_axis=1)
-add("layer_norm", normalisation.layer_norm, MATRIX, (4,), (4,))
-add("layer_norm-plain", normalisation.layer_norm, CUBE)
+add("layer_norm", layers.layer_norm, MATRIX, (4,), (4,))
+add("layer_norm-plain", layers.layer_norm, CUBE)
 for how in ("mean", "sum", "none"):
     chosen: dict[str, Any] = {"targets": TARGETS, "reduction": how}
     add(f"cross_entropy-{how}", losses.cross_entropy, MATRIX, **chosen)
@@ -195,9 +205,9 @@ add("affine_cross_entropy-tied", _tied, (4, 2))
 
 # Sequences
 
-WINDOW = sliding.Window(width=2, stride=2, dilation=2, before=1, after=1)
-add("unfold", sliding.unfold, SEQUENCES, window=WINDOW)
-add("fold", sliding.fold, (2, 3, 2, 2), window=WINDOW, time=6)
+WINDOW = convolution.Window(width=2, stride=2, dilation=2, before=1, after=1)
+add("unfold", convolution.unfold, SEQUENCES, window=WINDOW)
+add("fold", convolution.fold, (2, 3, 2, 2), window=WINDOW, time=6)
 add("conv1d", convolution.conv1d, SEQUENCES, (3, 2, 3), (3,))
 add("conv1d-no-bias", convolution.conv1d, SEQUENCES, (2, 2, 3), padding="same")
 add("conv1d-stride", convolution.conv1d, SEQUENCES, (3, 2, 2), (2,), stride=2, padding=1)

@@ -25,7 +25,7 @@ def defined_at(function: Any) -> str | None:
 
 def vjp_at(op: Op, i: int) -> str | None:
     """Where an op's VJP for its argument i is written."""
-    return defined_at(op.rules.get(i) or op.rule or getattr(op, "fast", op))
+    return defined_at(op.vjps.get(i) or op.joint_vjp or getattr(op, "own_kernel", None) or op)
 
 
 def name_of(function: Any) -> str:

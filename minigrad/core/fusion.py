@@ -1,81 +1,80 @@
-"""A fused op: a plain definition, and a kernel that gives the same first derivative faster."""
+"""A fused op: a composition of other ops that counts as one node of the graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad.backend import Array, is_array
-from minigrad.core.derivatives import pull_back
-from minigrad.core.graph import Node, enable_grad, mode
-from minigrad.core.operation import FLOAT32, FLOAT64, Op
-from minigrad.core.structure import identity
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.core import operands
+from minigrad.core.acceleration import accelerated
+from minigrad.core.backward import backpropagate
+from minigrad.core.graph import Node
+from minigrad.core.modes import enable_grad, mode
+from minigrad.core.operation import Op, built_in
+from minigrad.core.subgraph import run_with_vjp
 from minigrad.core.tensors import Tensor
 
-Backward = Callable[[Array], Sequence[Array]]
-Kernel = Callable[..., tuple[Array, Backward]]
+Kernel = Callable[..., tuple[Array, Callable[[Array], Sequence[Array]]]]
+
+LARGE = 1 << 15  # elements: it runs many ops, so generated code pays sooner than for one
 
 
 class Fused(Op):
     """See `fused`. Here `forward` is the definition."""
 
-    fast: Kernel
-
-    def __init__(self, definition: Callable[..., Array]) -> None:
-        super().__init__(definition)
-        # The kinds of dtype that become floats. A user's integers may well be ids or masks.
-        self.converted = "fiub" if self.built_in else "f"
+    own_kernel: Kernel | None = None
+    always_opened = False  # whether drawings always show the ops of its definition
 
     def kernel(self, function: Kernel) -> Kernel:
         """Declare `function(*args)`, on raw arrays, which returns (out, backward).
 
-        `backward(grad)` returns a gradient for each argument, in arrays that nothing else refers
-        to. It may be called again, so it must not spoil what the kernel saved.
+        `backward(grad)` returns a gradient for each argument. It may be called again, so it must
+        not spoil what the kernel saved.
         """
-        self.fast = function
+        self.own_kernel = function
         return function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.get().fusing:
-            return Op.__call__(self, *args, **kwargs)
-        return self.forward(*args, **kwargs)
+        return (super().__call__ if mode.get().fusing else self.forward)(*args, **kwargs)
 
-    def _run(self, arrays: Sequence, kwargs: dict) -> tuple[Array, Any]:
-        try:
-            return self.fast(*self._in_one_dtype(arrays), **kwargs)
-        except (ValueError, IndexError, TypeError, MemoryError) as error:
-            raise self._explained(error, arrays) from None
+    def evaluate(self, args: tuple, values: list, kwargs: dict, needed: bool) -> tuple[Array, Any]:
+        if self.own_kernel:
+            return self.own_kernel(*_in_widest_dtype(values), **kwargs)
+        return run_with_vjp(accelerated(self.plainly, values, LARGE), args, values, kwargs)
 
-    def _in_one_dtype(self, arrays: Sequence) -> Sequence:
-        """Kernels work in place, so all their operands (but token ids) get the widest dtype."""
-        skipped = self.names.index("targets") if "targets" in self.names else -1
-        dtypes = {a.dtype for i, a in enumerate(arrays) if i != skipped and hasattr(a, "dtype")}
-        if len(dtypes) == 1 and (FLOAT32 in dtypes or FLOAT64 in dtypes):
-            return arrays
-        dtype = FLOAT64 if FLOAT64 in dtypes else FLOAT32
-        return [
-            a.astype(dtype, copy=False)
-            if i != skipped and is_array(a) and a.dtype.kind in self.converted
-            else a
-            for i, a in enumerate(arrays)
-        ]
-
-    def _all_shares(self, node: Node, given: tuple) -> Sequence[Any]:
-        grad, _, *args = given
+    def unchecked_vjp(self, node: Node, grad: Array) -> Sequence[Any]:
         if not isinstance(grad, Tensor):
-            return self._listed(node.saved(grad), node)
-        # A kernel's gradient is a constant to the graph, so higher derivatives replay the
-        # definition. Each input gets a fresh node, or one that is used twice would count twice.
-        needed = [isinstance(arg, Tensor) and arg.requires_grad for arg in args]
+            return super().unchecked_vjp(node, grad)
+        # A kernel's gradient has no graph, so for higher derivatives we run the definition again.
+        # Each input gets a fresh node, or one that is passed twice would count twice.
         with enable_grad():
-            args = [identity(arg) if need else arg for arg, need in zip(args, needed, strict=True)]
-            inputs = [arg for arg, need in zip(args, needed, strict=True) if need]
-            found = iter(pull_back(self.forward(*args, **node.kwargs), inputs, grad, True))
-        return [next(found) if need else None for need in needed]
+            args = [x * 1 if _learns(x) else x for x in operands.as_tensors(node)]
+            out = self.forward(*args, **node.kwargs)
+            wanted = {x.node for x in args if _learns(x)}
+            grads = backpropagate(out.node or out, grad, True, wanted)
+        return [grads.get(x.node, x.detach() * 0) if _learns(x) else None for x in args]
+
+
+def _learns(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.requires_grad
+
+
+def _in_widest_dtype(values: list) -> list:
+    """A kernel may work in place, so its floats all arrive in one dtype."""
+    floats = {id(v): v.dtype for v in values if backend.is_array(v) and v.dtype.kind == "f"}
+    dtype = operands.FLOAT64 if operands.FLOAT64 in floats.values() else operands.FLOAT32
+    return [v.astype(dtype, copy=False) if id(v) in floats else v for v in values]
 
 
 def fused(definition: Callable[..., Array]) -> Fused:
-    """Make a fused op from its definition in ordinary ops; then declare its `kernel`.
+    """Make a fused op from its definition in ordinary ops.
 
-    The definition is what the op means. It runs under `unfused()`, gives derivatives beyond the
-    first, and is what the kernel is tested against.
+    On large inputs the compiler generates its kernel, unless you declare one of your own. The
+    definition is what the op means: it runs under `unfused()`, and gives the higher derivatives.
     """
     return Fused(definition)
+
+
+def composite(definition: Callable[..., Array]) -> Fused:
+    """`fused`, for our own ops. The docstring holds the formulas that drawings print."""
+    return built_in(Fused(definition))

@@ -1,67 +1,68 @@
 """Indices, and the gradients of indexing, which are zero nearly everywhere."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
-
-_BASIC = {int, slice, type(None), type(...)}  # parts of an index that give a view
+from minigrad.core.acceleration import accelerated
 
 
 class Sparse:
     """A gradient of this shape that holds `values` at `index` (a tuple) and zeros elsewhere.
 
-    Kept like this, a loop that takes x[t] for every t costs the size of x, not that times t.
+    A sum of these is kept as a list of its terms. So a loop that takes x[t] for every t costs the
+    size of x, and not that for every t.
     """
 
-    __slots__ = ("dtype", "index", "shape", "values")
+    __array_ufunc__ = None  # so that `array + sparse` comes to __radd__
 
     def __init__(self, values: Array, index: tuple, shape: tuple[int, ...]) -> None:
-        self.values, self.index, self.shape, self.dtype = values, index, shape, values.dtype
+        self.values, self.shape, self.dtype = values, shape, values.dtype
+        self.terms = [(index, values)]  # these, and any that have been added to them
 
-    def dense(self) -> Array:
-        total = backend.routines(self.values).empty(self.shape, self.dtype)
-        total.fill(0)
-        self.add_to(total)
+    def __add__(self, other: Any) -> Sparse:
+        total = other if isinstance(other, Sparse) else Sparse(other, (), self.shape)
+        total.terms += self.terms
         return total
 
-    def add_to(self, total: Array) -> None:
-        """total[index] += values, but a place that the index names twice gets both values."""
-        index, values = self.index, self.values
-        if _BASIC.issuperset(map(type, index)) or not any(map(_holds_positions, index)):
-            total[index] += values
-        elif len(index) == 1 and total.flags.c_contiguous and values.size:
-            ids = index[0].reshape(-1)
-            device, table = backend.routines(total), total.reshape(len(total), -1)
-            device.add_rows(table, ids, device.packed(values).reshape(len(ids), -1))
-        else:
-            backend.xp(total).add.at(total, index, values)
-
-
-def _holds_positions(part: Any) -> bool:
-    return backend.is_array(part) and part.dtype.kind != "b"
+    def __radd__(self, other: Array) -> Sparse:
+        self.terms.append(((), other))
+        return self
 
 
 def dense(gradient: Any) -> Array:
-    """A rule's result as an ordinary array."""
-    return gradient.dense() if type(gradient) is Sparse else gradient
+    """A gradient as an ordinary array."""
+    if not isinstance(gradient, Sparse):
+        return gradient
+    values = [values for _, values in gradient.terms]
+    return accelerated(_add_up, values)(gradient.terms, gradient.shape)
+
+
+def _add_up(terms: list[tuple[tuple, Array]], shape: tuple[int, ...]) -> Array:
+    total = np.zeros_like(terms[0][1], shape=shape, order="C")
+    for index, values in terms:
+        if any(backend.is_array(part) and part.dtype.kind != "b" for part in index):
+            np.add.at(total, index, values)  # unlike +=, it adds twice where an index comes twice
+        else:
+            total[index] += values
+    return total
 
 
 def prepare_index(index: Any, array: Array) -> tuple:
     """Any NumPy index as a tuple, with private copies of its arrays on the device of `array`."""
-    parts = index if type(index) is tuple else (index,)
-    if _BASIC.issuperset(map(type, parts)):
-        return parts
-    parts = tuple(_on_host(backend.raw(part)) for part in parts)
-    if backend.device_of(array) == "cpu":
+    parts = tuple(map(_on_host, index if type(index) is tuple else (index,)))
+    if backend.device_of(array) == "cpu" or not any(map(backend.is_array, parts)):
         return parts
     _check_bounds(parts, array.shape)
     return tuple(backend.copy_to(p, "cuda") if backend.is_array(p) else p for p in parts)
 
 
 def _on_host(part: Any) -> Any:
+    part = backend.raw(part)
     if not (backend.is_array(part) or isinstance(part, list | tuple | range)):
         return part
     copy = backend.copy_to(part, "cpu")
@@ -86,7 +87,6 @@ def checked_ids(ids: Any, size: int, what: str) -> Array:
     if ids.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, not {ids.dtype}")
     host = backend.to_host(ids)
-    if host.astype(np.uint64).max() >= size:  # a negative id becomes a huge one
-        bad = host[(host < 0) | (host >= size)][0]
-        raise IndexError(f"{what} must lie between 0 and {size - 1}, but one is {bad}")
+    if (outside := (host < 0) | (host >= size)).any():
+        raise IndexError(f"{what} must lie between 0 and {size - 1}, but one is {host[outside][0]}")
     return ids.astype(np.intp) if ids.dtype == np.uint64 else ids  # uint64 + int64 is a float

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import copy
+import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
+from minigrad.core import versions
 from minigrad.core.backward import backpropagate
-from minigrad.core.graph import OPS, GraphError, Node, Writes, enable_grad, mode
+from minigrad.core.graph import GraphError, Node
 from minigrad.core.indexing import prepare_index
+from minigrad.core.modes import mode, using
+
+OPS: dict[str, Any] = {}  # the built-in ops by name, entered as they are declared
+_adding_up = threading.Lock()  # several threads may add to the same `grad`
 
 
-def _method(name: str) -> Callable[..., Tensor]:
+def _method(name: str) -> Callable[..., Any]:
     """The op of this name, as a method. Ops need Tensor, so Tensor looks them up when called."""
     return lambda *args, **kwargs: OPS[name](*args, **kwargs)
 
 
-def _operator(name: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: OPS[name].apply((self, other), {})
-
-
 def _reflected(name: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: OPS[name].apply((other, self), {})
+    return lambda self, other: OPS[name](other, self)
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
@@ -112,13 +114,11 @@ class Tensor:
                 "backward: this tensor depends on none made with requires_grad=True, "
                 "or was computed under no_grad()"
             )
-        seed = seed_for(self, grad, create_graph)
-        with enable_grad() if create_graph else nullcontext():
-            found = backpropagate(self.node or self, seed, retain_graph or create_graph)
-            for vertex, gradient in found.items():
-                owner = vertex.watcher() if type(vertex) is Node else vertex
+        grads = find_gradients(self, grad, retain_graph or create_graph, create_graph)
+        with _adding_up, using(recording=create_graph):
+            for vertex, gradient in grads.items():
+                owner = vertex.watcher() if isinstance(vertex, Node) else vertex
                 if owner is not None:
-                    gradient = gradient if create_graph else wrap(gradient)
                     owner.grad = gradient if owner.grad is None else owner.grad + gradient
 
     def retain_grad(self) -> Tensor:
@@ -130,6 +130,20 @@ class Tensor:
     def detach(self) -> Tensor:
         """The same values, in the same memory, outside the graph."""
         return Tensor(self.array)
+
+    def __deepcopy__(self, memo: dict) -> Tensor:
+        """A leaf's copy is a new leaf. A result's copy stays in the graph."""
+        made = Tensor.__new__(type(self))
+        Tensor.__init__(made, self.array.copy(), self.requires_grad, self.node)
+        made._name, made.grad = self._name, copy.deepcopy(self.grad, memo)
+        if hasattr(self, "__dict__"):
+            vars(made).update(copy.deepcopy(vars(self), memo))
+        return made
+
+    def __getstate__(self) -> Any:
+        if self.node is not None and self.node.out is not None:
+            raise GraphError("a copy or pickle would be cut from the graph: detach() this first")
+        return super().__getstate__()
 
     # Leaving the graph
 
@@ -184,14 +198,21 @@ class Tensor:
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
     def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict) -> Any:
+        """Other NumPy functions get copies of the values, so none of them can change a tensor."""
+        given: list[tuple[Tensor, np.ndarray]] = []
+
         def values(arg: Any) -> Any:
             if type(arg) in (list, tuple):
                 return type(arg)(values(part) for part in arg)
-            return np.asarray(arg) if isinstance(arg, Tensor) else arg
+            if isinstance(arg, Tensor):
+                given.append((arg, np.asarray(arg)))
+                return given[-1][1]
+            return arg
 
-        if any(isinstance(out, Tensor) for out in as_tuple((kwargs.get("out"),))):
+        result = function(*values(args), **{key: values(arg) for key, arg in kwargs.items()})
+        if not all(np.array_equal(x.numpy(), after, equal_nan=True) for x, after in given):
             raise TypeError("NumPy can't write into a tensor: assign with tensor[...] = values")
-        return function(*values(args), **{key: values(arg) for key, arg in kwargs.items()})
+        return result
 
     # Indexing
 
@@ -202,7 +223,7 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return OPS["getitem"].apply((self, prepare_index(index, self.array)), {})
+        return OPS["getitem"](self, prepare_index(index, self.array))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if mode.get().recording and (self.requires_grad or getattr(value, "requires_grad", False)):
@@ -212,7 +233,7 @@ class Tensor:
             )
         value = backend.copy_to(backend.raw(value), self.device)
         self.array[prepare_index(index, self.array)] = value
-        Writes.note(self.array)
+        versions.note_change([versions.block(self.array)])
 
     # Ops
 
@@ -247,18 +268,18 @@ class Tensor:
     tanh, sigmoid, relu, softmax = map(_method, ["tanh", "sigmoid", "relu", "softmax"])
 
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
-    __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
-    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __add__, __radd__, __iadd__ = _method("add"), _reflected("add"), _in_place("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
     __isub__, __imul__, __itruediv__ = map(_in_place, ["subtract", "multiply", "divide"])
-    __pow__, __rpow__ = _operator("power"), _reflected("power")
-    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __lt__, __le__ = _method("less"), _method("less_equal")
     __gt__, __ge__ = _reflected("less"), _reflected("less_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __and__ = __rand__ = _operator("bitwise_and")
-    __or__ = __ror__ = _operator("bitwise_or")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
+    __and__ = __rand__ = _method("bitwise_and")
+    __or__ = __ror__ = _method("bitwise_or")
     __hash__ = object.__hash__
 
 
@@ -267,12 +288,27 @@ def as_tuple(given: tuple) -> tuple:
     return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else given
 
 
-def wrap(array: Array) -> Tensor:
-    """A constant tensor on this very array. NumPy gives scalars for results with no axes."""
-    return Tensor(np.asarray(array) if isinstance(array, np.generic) else array)
+def find_gradients(
+    output: Tensor, grad: Any, retain: bool, create_graph: bool, wanted: Collection[Any] = ()
+) -> dict[Any, Tensor]:
+    """Backpropagate from `output`, and give the gradients as tensors that share no memory."""
+    seed = _seed(output, grad, create_graph)
+    with using(recording=create_graph):
+        grads = backpropagate(output.node or output, seed, retain, wanted)
+        if create_graph:
+            return {vertex: gradient * 1 for vertex, gradient in grads.items()}
+    # The VJP of a + b, for one, hands the very same array to both a and b.
+    taken = {versions.block(seed)}
+    for vertex, gradient in grads.items():
+        block = versions.block(gradient)
+        if block in taken or not (backend.is_array(gradient) and gradient.flags.c_contiguous):
+            gradient = backend.copy_to(gradient, backend.device_of(gradient))
+        taken.add(block)
+        grads[vertex] = Tensor(gradient)
+    return grads
 
 
-def seed_for(output: Tensor, grad: Any, create_graph: bool) -> Array:
+def _seed(output: Tensor, grad: Any, create_graph: bool) -> Array:
     """The gradient that a backward pass starts from: a Tensor if that pass is recorded."""
     if grad is None:
         if output.size != 1:
@@ -280,11 +316,12 @@ def seed_for(output: Tensor, grad: Any, create_graph: bool) -> Array:
                 f"backward: a tensor of shape {output.shape} is not a single number. "
                 "Sum it first, or pass a gradient of that shape"
             )
-        seed = backend.routines(output.array).constant(output.shape, 1, output.dtype)
-    elif create_graph and isinstance(grad, Tensor):
-        seed = grad.astype(output.dtype).to(output.device)
+        seed = np.ones_like(output.array)  # ∂L/∂L
+    elif not isinstance(grad, Tensor):
+        seed = backend.copy_to(grad, output.device, output.dtype)
     else:
-        seed = backend.copy_to(backend.raw(grad), output.device, output.dtype)
+        seed = (grad if grad.dtype == output.dtype else grad.astype(output.dtype)).to(output.device)
+        seed = seed if create_graph else seed.array
     if seed.shape != output.shape:
         raise ValueError(f"backward: a gradient of shape {seed.shape} for shape {output.shape}")
     return Tensor(seed) if create_graph and not isinstance(seed, Tensor) else seed

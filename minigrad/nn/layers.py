@@ -6,10 +6,9 @@ from typing import Any
 from minigrad.core.creation import ones, rand, randn, zeros
 from minigrad.core.tensors import Tensor
 from minigrad.nn.module import Module, Parameter
-from minigrad.ops.fused.convolution import conv1d
-from minigrad.ops.fused.normalisation import layer_norm
-from minigrad.ops.layers import affine, dropout, embedding
-from minigrad.ops.sliding import Padding
+from minigrad.ops.convolution import Padding, conv1d
+from minigrad.ops.indexing import embedding
+from minigrad.ops.layers import affine, dropout, layer_norm
 
 
 def uniform(shape: tuple[int, ...], inputs: int) -> Parameter:
@@ -19,8 +18,28 @@ def uniform(shape: tuple[int, ...], inputs: int) -> Parameter:
     return Parameter((2 * rand(shape, device="cpu").array - 1) / inputs**0.5)
 
 
-class Linear(Module):
+class Layer(Module):
+    """One of our layers. It computes with the parameters that it names, so it takes no others."""
+
+    uses: tuple[str, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        ours = "uses" in vars(type(self))  # a subclass of the user's may do as it likes
+        if ours and (isinstance(value, Tensor) or (value is None and name == "bias")):
+            layer = type(self).__name__
+            if name not in self.uses:
+                raise AttributeError(
+                    f"{layer} would ignore {name!r}: its parameters are {' and '.join(self.uses)}"
+                )
+            if not isinstance(value, Parameter):
+                raise TypeError(f"{layer}.{name} must be a Parameter, to be trained and saved")
+        super().__setattr__(name, value)
+
+
+class Linear(Layer):
     """x @ W + b: (..., n_in) -> (..., n_out)"""
+
+    uses = ("W", "b")
 
     def __init__(self, n_in: int, n_out: int, bias: bool = True) -> None:
         self.W = uniform((n_in, n_out), n_in)
@@ -30,8 +49,10 @@ class Linear(Module):
         return affine(x, self.W, self.b)
 
 
-class Embedding(Module):
+class Embedding(Layer):
     """M[ids]: (...) -> (..., dim)"""
+
+    uses = ("M",)
 
     def __init__(self, size: int, dim: int) -> None:
         self.M = Parameter(randn(size, dim))
@@ -40,8 +61,10 @@ class Embedding(Module):
         return embedding(self.M, ids)
 
 
-class Conv1d(Module):
+class Conv1d(Layer):
     """(batch, time, n_in) -> (batch, windows, n_out). See `conv1d`."""
+
+    uses = ("W", "b")
 
     def __init__(
         self,
@@ -71,8 +94,10 @@ class Dropout(Module):
         return dropout(x, self.p, self.training, self.shared_axis)
 
 
-class LayerNorm(Module):
+class LayerNorm(Layer):
     """See `layer_norm`."""
+
+    uses = ("gain", "b")
 
     def __init__(self, size: int, eps: float = 1e-5, bias: bool = True) -> None:
         self.gain = Parameter(ones(size))

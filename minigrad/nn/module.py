@@ -9,7 +9,8 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.core.creation import tensor
-from minigrad.core.graph import clock, no_grad, scope
+from minigrad.core.graph import clock
+from minigrad.core.modes import no_grad, scope
 from minigrad.core.tensors import Tensor
 from minigrad.files import check_state
 
@@ -40,29 +41,40 @@ class Module:
             scope.reset(token)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Parameter) and value.name is None:
-            value.name = name
+        if isinstance(value, Parameter):
+            value.name = value.name or name
+        elif isinstance(vars(self).get(name), Parameter) and value is not None:
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in its "
+                f"place would never be trained or saved. Assign a Parameter; or inside `with "
+                f"mg.no_grad():` change its values, with {name}[...] = values or {name} -= step"
+            )
         super().__setattr__(name, value)
+
+    def _children(self) -> Iterator[tuple[str, Module | Parameter]]:
+        """The modules and parameters in its attributes, and in their lists, tuples and dicts."""
+
+        def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+            value = getattr(value, "__wrapped__", value)  # as a compiled module has
+            if isinstance(value, Module | Parameter):
+                yield path, value
+            elif isinstance(value, list | tuple | dict):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    yield from visit(f"{path}.{key}", item)
+
+        for name, value in vars(self).items():
+            yield from visit(name, value)
 
     def _contents(self) -> Iterator[tuple[str, Any]]:
         """Every module and parameter inside, by path. One that is shared comes just once."""
         seen: set[int] = set()
 
         def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-            if isinstance(value, Module | Parameter):
-                if id(value) in seen:
-                    return
+            if id(value) not in seen:
                 seen.add(id(value))
                 yield path, value
-            if isinstance(value, Module):
-                children: Any = vars(value).items()
-            elif isinstance(value, dict):
-                children = value.items()
-            else:
-                children = enumerate(value) if isinstance(value, list | tuple) else ()
-            for key, child in children:
-                if isinstance(child, Module | Parameter | list | tuple | dict):
-                    yield from visit(f"{path}.{key}" if path else str(key), child)
+                for name, child in value._children() if isinstance(value, Module) else ():
+                    yield from visit(f"{path}.{name}" if path else name, child)
 
         return visit("", self)
 
@@ -80,9 +92,14 @@ class Module:
             parameter.grad = None
 
     def train(self, training: bool = True) -> Self:
-        """Switch dropout on."""
-        for _, module in self.named_modules():
-            module.training = training
+        """Switch dropout on, here and in every module inside."""
+        self.training = training
+        for _, child in self._children():
+            # A module may refer back to the one that holds it.
+            if isinstance(child, Module) and not (
+                child.training == training and _holds(child, self)
+            ):
+                child.train(training)
         return self
 
     def eval(self) -> Self:
@@ -91,7 +108,7 @@ class Module:
 
     def to(self, device: str) -> Self:
         """Move the parameters to "cpu" or "cuda"."""
-        backend.routines_on(device)
+        backend.library(device)
         for parameter in self.parameters():
             if parameter.device != device:
                 parameter.array, parameter.grad = backend.copy_to(parameter.array, device), None
@@ -118,3 +135,7 @@ class Module:
     def __repr__(self) -> str:
         shapes = ", ".join(f"{path}: {p.shape}" for path, p in self.named_parameters())
         return f"{type(self).__name__}({shapes})"
+
+
+def _holds(outer: Module, inner: Module) -> bool:
+    return any(module is inner for _, module in outer.named_modules())

@@ -8,20 +8,20 @@ import numpy as np
 from minigrad import backend
 from minigrad.core.creation import zeros
 from minigrad.core.tensors import Tensor
-from minigrad.nn.layers import uniform
-from minigrad.nn.module import Module
+from minigrad.nn.layers import Layer, uniform
 from minigrad.ops.elementwise import where
-from minigrad.ops.fused.recurrent import gru, lstm, rnn
 from minigrad.ops.layers import dropout
+from minigrad.ops.recurrent import gru, lstm, rnn
 from minigrad.ops.shapes import concatenate, flip
 
 State = tuple[Tensor, ...]  # (h,), or (h, c) for an LSTM; each is (batch, hidden)
+INSIDE = ("layers[i].W", "layers[i].U", "layers[i].b")
 
 
 def _checked_lengths(lengths: Any, x: Tensor) -> np.ndarray:
     lengths = backend.to_host(backend.raw(lengths))
     fits = lengths.shape == x.shape[:1] and lengths.dtype.kind in "iu"
-    if not fits or lengths.min() < 1 or lengths.max() > x.shape[1]:
+    if not fits or ((lengths < 1) | (lengths > x.shape[1])).any():
         raise ValueError(
             f"x {x.shape} needs {len(x)} lengths, whole numbers from 1 to {x.shape[1]}: {lengths}"
         )
@@ -38,8 +38,10 @@ def reverse(x: Tensor, lengths: Any = None) -> Tensor:
     return x.reshape(batch * time, *x.shape[2:])[rows]
 
 
-class Layer(Module):
+class RecurrentLayer(Layer):
     """One layer in one direction. Gives h, and for an LSTM c too, at every step."""
+
+    uses = ("W", "U", "b")
 
     def __init__(self, cell: Any, gates: tuple, n_in: int, hidden: int, bias: bool) -> None:
         self.cell = cell
@@ -57,7 +59,7 @@ class Layer(Module):
         return (out[0], out[1]) if self.cell is lstm else (out,)
 
 
-class Recurrent(Module):
+class Recurrent(Layer):
     """`outputs, state = layer(x, state=None, lengths=None)`
 
     x is (batch, time, n_in). The outputs are the top layer's h at every step: (batch, time,
@@ -91,7 +93,7 @@ class Recurrent(Module):
         self.shared_axis = 1 if locked_dropout else None
         widths = [n_in] + [size * self.directions for size in sizes[:-1]]
         self.layers = [
-            Layer(self.cell, self.gates, width, size, bias)
+            RecurrentLayer(self.cell, self.gates, width, size, bias)
             for width, size in zip(widths, sizes, strict=True)
             for _ in range(self.directions)
         ]
@@ -131,16 +133,16 @@ class Recurrent(Module):
 class RNN(Recurrent):
     """h ← tanh(W x + U h + b)"""
 
-    cell, gates = rnn, ()
+    cell, gates, uses = rnn, (), INSIDE
 
 
 class GRU(Recurrent):
     """The gated recurrent unit. The weights are stacked as z, r, candidate."""
 
-    cell, gates = gru, (3,)
+    cell, gates, uses = gru, (3,), INSIDE
 
 
 class LSTM(Recurrent):
     """Long short-term memory. The weights are stacked as input, forget, output, candidate."""
 
-    cell, gates = lstm, (4,)
+    cell, gates, uses = lstm, (4,), INSIDE

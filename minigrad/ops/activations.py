@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 
-from minigrad.backend import Array, routines, xp
-from minigrad.core.operation import op
-from minigrad.ops.elementwise import exp, where
+from minigrad.backend import Array
+from minigrad.core.operands import accurate_sum
+from minigrad.core.operation import primitive
+from minigrad.ops.elementwise import where
+from minigrad.ops.reductions import as_floats, sum
 
 
-def as_floats(x: Array) -> Array:
-    """In a narrow integer type, such as an image's, -x and x * x would wrap round."""
-    return x * 1.0 if hasattr(x, "dtype") and x.dtype.kind != "f" else x
-
-
-@op
+@primitive
 def tanh(x: Array) -> Array:
-    """(eˣ - e⁻ˣ) / (eˣ + e⁻ˣ)"""
-    return xp(x).tanh(x)
+    """y = tanh(x)
+
+    ∂y/∂x = 1 − y²
+    """
+    return np.tanh(x)
 
 
 @tanh.backward
@@ -25,11 +25,14 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad * (1 - out * out)
 
 
-@op
+@primitive
 def sigmoid(x: Array) -> Array:
-    """1 / (1 + e⁻ˣ)"""
+    """y = σ(x)
+
+    ∂y/∂x = y · (1 − y)
+    """
     with np.errstate(over="ignore"):  # 1 / inf is the right answer
-        return 1 / (1 + xp(x).exp(-as_floats(x)))
+        return 1 / (1 + np.exp(-as_floats(x)))
 
 
 @sigmoid.backward
@@ -37,48 +40,65 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad * out * (1 - out)
 
 
-@op
+@primitive
 def relu(x: Array) -> Array:
-    """max(x, 0). At 0 the gradient is 0."""
-    return routines(x).positive_part(x)
+    """y = max(x, 0)
+
+    ∂y/∂x = [x > 0]
+    """
+    return np.maximum(x, 0)
 
 
 @relu.backward
 def _(grad: Array, out: Array, x: Array) -> Array:
-    return where(x > 0, grad, 0)
+    return where(out > 0, grad, 0)
 
 
-@op
+@primitive
 def prelu(x: Array, slope: Array = 0.25) -> Array:
-    """x where it is positive, slope * x elsewhere. The slope may be learnt."""
-    return relu(x) - slope * relu(-as_floats(x))
+    """y = max(x, 0) + slope · min(x, 0)
+
+    ∂y/∂x = [x > 0] + slope · [x ≤ 0]
+    ∂y/∂slope = min(x, 0)
+
+    The slope may be a tensor, and learnt.
+    """
+    return np.maximum(x, 0) + slope * np.minimum(as_floats(x), 0)
 
 
 @prelu.backward_for("x")
 def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
-    return grad * (x > 0) + grad * (x <= 0) * slope
+    return where(x > 0, grad, grad * slope)
 
 
 @prelu.backward_for("slope")
 def _(grad: Array, out: Array, x: Array, slope: Array) -> Array:
-    return grad * -relu(-as_floats(x))
+    return where(x > 0, 0, grad * x)
 
 
-@op
+@primitive
 def elu(x: Array, alpha: float = 1.0) -> Array:
-    """x where it is positive, alpha (eˣ - 1) elsewhere."""
-    return relu(x) + alpha * xp(x).expm1(-relu(-as_floats(x)))
+    """y = where(x > 0, x, alpha · (exp(x) − 1))
+
+    ∂y/∂x = where(x > 0, 1, y + alpha)
+    """
+    return np.maximum(x, 0) + alpha * np.expm1(np.minimum(as_floats(x), 0))
 
 
 @elu.backward
 def _(grad: Array, out: Array, x: Array, alpha: float) -> Array:
-    return where(x > 0, grad, 0) + where(x <= 0, grad * (out + alpha), 0)
+    return where(x > 0, grad, grad * (out + alpha))
 
 
-@op
+@primitive
 def step(x: Array) -> Array:
-    """1 where x is positive, 0 elsewhere. It is flat, so nothing before it can learn."""
-    return xp(x).where(x > 0, xp(x).ones_like(x), 0)
+    """y = [x > 0]
+
+    ∂y/∂x = 0
+
+    It is flat, so nothing before it can learn.
+    """
+    return np.where(x > 0, np.ones_like(x), 0)
 
 
 @step.backward
@@ -89,18 +109,23 @@ def _(grad: Array, out: Array, x: Array) -> Array:
 GELU_LINEAR, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
 
-@op
+@primitive
 def gelu(x: Array) -> Array:
-    """x Φ(x), with the usual approximation Φ(x) = (1 + tanh(a x + b x³)) / 2."""
+    """y = x · (1 + t) / 2, where t = tanh(0.7978846 · (x + 0.044715 · x^(3)))
+
+    ∂y/∂x = (1 + t) / 2 + x · (1 − t²) · 0.3989423 · (1 + 0.134145 · x²)
+
+    This is x Φ(x), with the usual approximation to the normal distribution function Φ.
+    """
     x = as_floats(x)
-    return (tanh((x * x * GELU_CUBIC + GELU_LINEAR) * x) + 1) * x * 0.5
+    t = tanh(x * (GELU_LINEAR + GELU_CUBIC * x * x))
+    return 0.5 * x * (1 + t)
 
 
 @gelu.backward
 def _(grad: Array, out: Array, x: Array) -> Array:
-    square = x * x
-    t = tanh((square * GELU_CUBIC + GELU_LINEAR) * x)
-    return ((square * (3 * GELU_CUBIC) + GELU_LINEAR) * x * (1 - t) + 1) * (1 + t) * grad * 0.5
+    t = tanh(x * (GELU_LINEAR + GELU_CUBIC * x * x))
+    return grad * 0.5 * (1 + t + x * (1 - t * t) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x))
 
 
 def maxout(x: Array, pieces: int = 2) -> Array:
@@ -110,26 +135,33 @@ def maxout(x: Array, pieces: int = 2) -> Array:
     return x.reshape(*x.shape[:-1], x.shape[-1] // pieces, pieces).max(axis=-1)
 
 
-@op
+@primitive
 def softmax(x: Array, axis: int = -1) -> Array:
-    """eˣ / Σ eˣ. Subtracting the maximum first changes nothing, but prevents overflow."""
-    e = xp(x).exp(as_floats(x) - x.max(axis=axis, keepdims=True))
-    e /= e.sum(axis=axis, keepdims=True)
-    return e
+    """y = softmax(x)
+
+    ∂L/∂x = y · (g − Σ(g · y))
+
+    That is eˣ / Σ eˣ. Subtracting the maximum first changes nothing, but prevents overflow.
+    """
+    e = np.exp(as_floats(x) - x.max(axis=axis, keepdims=True))
+    return e / accurate_sum(e, axis, keepdims=True)
 
 
 @softmax.backward
 def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
-    return (grad - (grad * out).sum(axis=axis, keepdims=True)) * out
+    return out * (grad - sum(grad * out, axis, keepdims=True))
 
 
-@op
+@primitive
 def log_softmax(x: Array, axis: int = -1) -> Array:
-    """x - log Σ eˣ"""
-    x = as_floats(x) - x.max(axis=axis, keepdims=True)
-    return x - xp(x).log(xp(x).exp(x).sum(axis=axis, keepdims=True))
+    """y = x − log(Σ exp(x))
+
+    ∂L/∂x = g − softmax(x) · Σ g
+    """
+    shifted = as_floats(x) - x.max(axis=axis, keepdims=True)
+    return shifted - np.log(accurate_sum(np.exp(shifted), axis, keepdims=True))
 
 
 @log_softmax.backward
 def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
-    return grad - exp(out) * grad.sum(axis=axis, keepdims=True)
+    return grad - softmax(x, axis) * sum(grad, axis, keepdims=True)

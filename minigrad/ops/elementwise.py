@@ -1,13 +1,18 @@
 """Functions of each element on its own."""
 
-from minigrad.backend import Array, routines, xp
-from minigrad.core.operation import op
+import numpy as np
+
+from minigrad.backend import Array
+from minigrad.core.operation import primitive
 
 
-@op
+@primitive
 def exp(x: Array) -> Array:
-    """eˣ"""
-    return xp(x).exp(x)
+    """y = exp(x)
+
+    ∂y/∂x = y
+    """
+    return np.exp(x)
 
 
 @exp.backward
@@ -15,10 +20,13 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad * out
 
 
-@op
+@primitive
 def sqrt(x: Array) -> Array:
-    """√x"""
-    return xp(x).sqrt(x)
+    """y = sqrt(x)
+
+    ∂y/∂x = 1 / (2 · y)
+    """
+    return np.sqrt(x)
 
 
 @sqrt.backward
@@ -26,10 +34,13 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad / (2 * out)
 
 
-@op
+@primitive
 def sin(x: Array) -> Array:
-    """sin x"""
-    return xp(x).sin(x)
+    """y = sin(x)
+
+    ∂y/∂x = cos(x)
+    """
+    return np.sin(x)
 
 
 @sin.backward
@@ -37,10 +48,13 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return grad * cos(x)
 
 
-@op
+@primitive
 def cos(x: Array) -> Array:
-    """cos x"""
-    return xp(x).cos(x)
+    """y = cos(x)
+
+    ∂y/∂x = −sin(x)
+    """
+    return np.cos(x)
 
 
 @cos.backward
@@ -48,10 +62,15 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return -grad * sin(x)
 
 
-@op
+@primitive
 def abs(x: Array) -> Array:
-    """|x|. At 0 the gradient is 0."""
-    return xp(x).abs(x)
+    """y = abs(x)
+
+    ∂y/∂x = sign(x)
+
+    At 0 the gradient is 0.
+    """
+    return np.abs(x)
 
 
 @abs.backward
@@ -59,16 +78,28 @@ def _(grad: Array, out: Array, x: Array) -> Array:
     return where(x > 0, grad, 0) - where(x < 0, grad, 0)
 
 
-@op
+@primitive
 def maximum(a: Array, b: Array) -> Array:
-    """The larger of a and b. In a tie they share the gradient."""
-    return xp(a, b).maximum(a, b)
+    """y = max(a, b)
+
+    ∂y/∂a = [a > b] + [a = b] / 2
+    ∂y/∂b = [b > a] + [a = b] / 2
+
+    In a tie they share the gradient.
+    """
+    return np.maximum(a, b)
 
 
-@op
+@primitive
 def minimum(a: Array, b: Array) -> Array:
-    """The smaller of a and b. In a tie they share the gradient."""
-    return xp(a, b).minimum(a, b)
+    """y = min(a, b)
+
+    ∂y/∂a = [a < b] + [a = b] / 2
+    ∂y/∂b = [b < a] + [a = b] / 2
+
+    In a tie they share the gradient.
+    """
+    return np.minimum(a, b)
 
 
 @maximum.backward_for("a")
@@ -83,10 +114,16 @@ def _(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return where(out == b, grad, 0) - where(a == b, grad, 0) / 2
 
 
-@op
+@primitive
 def where(condition: Array, a: Array, b: Array) -> Array:
-    """a where the condition holds, b elsewhere."""
-    return routines(condition, a, b).where(condition, a, b)
+    """y = where(condition, a, b)
+
+    ∂y/∂a = [condition]
+    ∂y/∂b = 1 − [condition]
+
+    a where the condition holds, b elsewhere.
+    """
+    return np.where(condition, a, b)
 
 
 @where.backward_for("a")
@@ -96,18 +133,27 @@ def _(grad: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
 
 @where.backward_for("b")
 def _(grad: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return where(condition == 0, grad, 0)
+    return where(condition, 0, grad)
 
 
-@op
+@primitive
 def clip(x: Array, min: Array = None, max: Array = None) -> Array:
-    """x, moved into [min, max]. Either bound may be left out. If min ≥ max, the result is max."""
-    return xp(x, min, max).clip(x, min, max)
+    """y = clip(x, min, max)
+
+    ∂y/∂x = [y = x]
+    ∂y/∂min = [x < y] · (1 − [y = max])
+    ∂y/∂max = [y = max] · (1 − [y = x])
+
+    x, moved into [min, max]. Either bound may be left out. If min ≥ max, the result is max.
+    """
+    x = x * 1 if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
 
 
 @clip.backward_for("x")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
-    return where((out == x) & _has_room(min, max), grad, 0)
+    has_room = min is None or max is None or min < max
+    return where((out == x) & has_room, grad, 0)
 
 
 @clip.backward_for("min")
@@ -118,7 +164,3 @@ def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
 @clip.backward_for("max")
 def _(grad: Array, out: Array, x: Array, min: Array, max: Array) -> Array:
     return where((out == max) & ((out != x) | (min is not None and min >= max)), grad, 0)
-
-
-def _has_room(min: Array, max: Array) -> Array:
-    return min is None or max is None or min < max

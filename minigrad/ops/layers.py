@@ -1,59 +1,49 @@
-"""The affine map, the embedding lookup and dropout."""
+"""The affine map, dropout and layer normalisation."""
 
-from typing import Any
+import numpy as np
 
-from minigrad.backend import Array, raw, routines
-from minigrad.core.arithmetic import as_rows, matmul
-from minigrad.core.creation import generator
-from minigrad.core.indexing import Sparse, checked_ids
-from minigrad.core.operation import op
-from minigrad.core.structure import broadcast_to
+from minigrad.backend import Array, raw
+from minigrad.core.acceleration import accelerated
+from minigrad.core.fusion import composite
+from minigrad.core.operation import primitive
+from minigrad.core.random import random_bits
 from minigrad.core.tensors import Tensor
+from minigrad.ops.arithmetic import as_rows, matmul
+from minigrad.ops.elementwise import sqrt
+from minigrad.ops.reductions import mean
 
 
-@op
+@primitive
 def affine(x: Array, W: Array, b: Array = None) -> Array:
-    """x @ W + b: (..., n) @ (n, m) + (m,) -> (..., m)"""
+    """y = x @ W + b
+
+    ∂L/∂x = g @ Wᵀ
+    ∂L/∂W = xᵀ @ g
+    ∂y/∂b = 1
+
+    (..., n) @ (n, m) + (m,) -> (..., m)
+    """
     if W.ndim != 2:
         raise ValueError("W must be a matrix")
-    out = matmul.forward(x, W)
+    product = matmul.forward(x, W)
     if b is None:
-        return out
-    if getattr(b, "shape", None) != W.shape[1:] or b.dtype != out.dtype:
-        return out + broadcast_to(b, out.shape) if hasattr(b, "shape") else out + b
-    out += b
-    return out
+        return product
+    return product + (np.broadcast_to(b, product.shape) if hasattr(b, "shape") else b)
 
 
 @affine.backward_for("x")
 def _(grad: Array, out: Array, x: Array, W: Array, b: Array) -> Array:
-    return matmul(grad, W.T)
+    return grad @ W.T
 
 
 @affine.backward_for("W")
 def _(grad: Array, out: Array, x: Array, W: Array, b: Array) -> Array:
-    return matmul(as_rows(x).T, as_rows(grad))
+    return as_rows(x).T @ as_rows(grad)
 
 
 @affine.backward_for("b")
 def _(grad: Array, out: Array, x: Array, W: Array, b: Array) -> Array:
     return grad
-
-
-def embedding(table: Array, ids: Any) -> Array:
-    """Rows of a table (V, d), by their ids (...) -> (..., d). An id outside it is an error."""
-    return _embedding(table, checked_ids(ids, len(table), f"embedding in {table.shape}: the ids"))
-
-
-@op
-def _embedding(table: Array, ids: Array) -> Array:
-    """table[ids]"""
-    return table.take(ids, axis=0)
-
-
-@_embedding.backward
-def _(grad: Array, out: Array, table: Array, ids: Array) -> Sparse:
-    return Sparse(grad, (ids,), table.shape)
 
 
 def dropout(
@@ -69,22 +59,48 @@ def dropout(
         return x
     if p == 1:
         return x * 0
+    if x.dtype.kind != "f":
+        raise TypeError(f"dropout: x must hold floats, not {x.dtype}")
     shape = list(x.shape)
     if shared_axis is not None:
         shape[shared_axis] = 1
-    array = raw(x)
-    if array.dtype.kind != "f":
-        raise TypeError(f"dropout: x must hold floats, not {array.dtype}")
-    mask = routines(array).dropout_mask(tuple(shape), p, array.dtype, generator())
+    mask = accelerated(_dropout_mask, [x])(raw(x), tuple(shape), p)
     return _dropout(x, Tensor(mask) if isinstance(x, Tensor) else mask)
 
 
-@op
+def _dropout_mask(x: Array, shape: tuple[int, ...], p: float) -> Array:
+    """0 with probability p, and otherwise 1 / (1 - p)."""
+    uniform = (random_bits(shape, x) >> 8).astype(np.int32).astype(x.dtype) / 2**24
+    return (uniform >= p).astype(x.dtype) * (1 / (1 - p))
+
+
+@primitive
 def _dropout(x: Array, mask: Array) -> Array:
-    """x * mask"""
+    """y = x · mask
+
+    ∂y/∂x = mask
+    """
     return x * mask
 
 
 @_dropout.backward
 def _(grad: Array, out: Array, x: Array, mask: Array) -> Array:
     return grad * mask
+
+
+@composite
+def layer_norm(x: Array, gain: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
+    """y = gain · u + bias, where u = (x − mean(x)) / s, s = sqrt(var(x) + eps)
+
+    ∂L/∂x = (d − mean(d) − u · mean(d · u)) / s, where d = g · gain
+    ∂L/∂gain = Σ(g · u)
+    ∂L/∂bias = Σ g
+
+    The mean and the variance are along the last axis.
+    """
+    if any(given is not None and given.shape != x.shape[-1:] for given in (gain, bias)):
+        raise ValueError("the gain and the bias must be vectors as long as x's last axis")
+    centred = x - mean(x, axis=-1, keepdims=True)
+    out = centred / sqrt(mean(centred * centred, axis=-1, keepdims=True) + eps)
+    out = out if gain is None else out * gain
+    return out if bias is None else out + bias

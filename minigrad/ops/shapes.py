@@ -1,15 +1,20 @@
-"""Joining, cutting, padding and reversing."""
+"""Ops that move values about without changing them. Each VJP moves the gradient back."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from minigrad.backend import Array, xp
-from minigrad.core.operation import op
+from minigrad import backend
+from minigrad.backend import Array
+from minigrad.core.operation import movement, primitive
+
+
+def _integers(sizes: Any) -> Any:
+    """A list of sizes reaches an op as an array, like any other list."""
+    return sizes.tolist() if backend.is_array(sizes) else sizes
 
 
 def along(axis: int, x: Array, index: Any) -> tuple:
@@ -17,10 +22,101 @@ def along(axis: int, x: Array, index: Any) -> tuple:
     return (slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)
 
 
-def lanes(x: Array, axis: int) -> tuple[int, int, int]:
-    """The shape of x as (everything before the axis, the axis, everything after)."""
-    axis = normalize_axis_index(axis, x.ndim)
-    return math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+@movement
+def identity(x: Array) -> Array:
+    """y = x
+
+    ∂y/∂x = 1
+
+    As a node of its own, it tells one use of a tensor apart from the others.
+    """
+    return x
+
+
+@movement
+def broadcast_to(x: Array, shape: Any) -> Array:
+    """y = broadcast(x, shape)
+
+    ∂y/∂x = 1
+    """
+    return np.broadcast_to(x, _integers(shape))
+
+
+@movement
+def astype(x: Array, dtype: Any) -> Array:
+    """y = astype(x, dtype)
+
+    ∂y/∂x = 1
+    """
+    return x.astype(dtype)
+
+
+@identity.backward
+@broadcast_to.backward
+@astype.backward
+def _(grad: Array, out: Array, x: Array, *option: Any) -> Array:
+    return grad  # the engine gives it the shape and the dtype of x
+
+
+@movement
+def to_device(x: Array, device: str) -> Array:
+    """y = to(x, device)
+
+    ∂y/∂x = 1
+    """
+    return backend.copy_to(x, device)
+
+
+@to_device.backward
+def _(grad: Array, out: Array, x: Array, device: str) -> Array:
+    return to_device(grad, backend.device_of(backend.raw(x)))
+
+
+@movement
+def reshape(x: Array, shape: Any) -> Array:
+    """y = reshape(x, shape)
+
+    ∂L/∂x = reshape(g, like x)
+    """
+    return x.reshape(_integers(shape))
+
+
+@reshape.backward
+def _(grad: Array, out: Array, x: Array, shape: Any) -> Array:
+    return grad.reshape(x.shape)
+
+
+@movement
+def transpose(x: Array, axes: Any = None) -> Array:
+    """y = transpose(x)
+
+    ∂L/∂x = untranspose(g)
+
+    Axis i of the result is axis axes[i] of x. With no axes, their order is reversed.
+    """
+    return x.T if axes is None else x.transpose(_integers(axes))
+
+
+@transpose.backward
+def _(grad: Array, out: Array, x: Array, axes: Any) -> Array:
+    if axes is None:
+        return grad.T
+    moved = [axis % x.ndim for axis in _integers(axes)]
+    return grad.transpose([moved.index(axis) for axis in range(x.ndim)])
+
+
+@movement
+def flip(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """y = flip(x)
+
+    ∂L/∂x = flip(g)
+    """
+    return np.flip(x, axis)
+
+
+@flip.backward
+def _(grad: Array, out: Array, x: Array, axis: Any) -> Array:
+    return flip(grad, axis)
 
 
 def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
@@ -28,10 +124,13 @@ def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
     return _concatenate(*arrays, axis=axis)
 
 
-@op
+@primitive
 def _concatenate(*arrays: Array, axis: int = 0) -> Array:
-    """The arrays, end to end."""
-    return xp(*arrays).concatenate(arrays, axis)
+    """y = concatenate(arrays)
+
+    ∂L/∂arrays = its part of g
+    """
+    return np.concatenate(arrays, axis)
 
 
 @_concatenate.backward
@@ -44,10 +143,13 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     return _stack(*arrays, axis=axis)
 
 
-@op
+@primitive
 def _stack(*arrays: Array, axis: int = 0) -> Array:
-    """The arrays, side by side."""
-    return xp(*arrays).stack(arrays, axis)
+    """y = stack(arrays)
+
+    ∂L/∂arrays = its slice of g
+    """
+    return np.stack(arrays, axis)
 
 
 @_stack.backward
@@ -74,30 +176,21 @@ def pad(x: Array, widths: Any, value: float = 0) -> Array:
     return _pad(x, tuple(map(tuple, np.broadcast_to(pairs, (x.ndim, 2)).tolist())), value)
 
 
-def _inside(x: Array, widths: tuple) -> tuple:
-    return tuple(slice(a, a + n) for (a, _), n in zip(widths, x.shape, strict=True))
-
-
-@op
+@primitive
 def _pad(x: Array, widths: tuple, value: float) -> Array:
-    """x, with a border of one value."""
-    shape = [a + n + b for (a, b), n in zip(widths, x.shape, strict=True)]
-    out = xp(x).full(shape, value, x.dtype)
-    out[_inside(x, widths)] = x
+    """y = pad(x, widths)
+
+    ∂L/∂x = unpad(g)
+    """
+    out = x.copy()
+    for axis, sides in enumerate(widths):
+        if any(sides):
+            shapes = [(*out.shape[:axis], n, *out.shape[axis + 1 :]) for n in sides]
+            before, after = (np.full_like(x, value, shape=shape) for shape in shapes)
+            out = np.concatenate([before, out, after], axis)
     return out
 
 
 @_pad.backward
 def _(grad: Array, out: Array, x: Array, widths: tuple, value: float) -> Array:
-    return grad[_inside(x, widths)]
-
-
-@op
-def flip(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """x in reverse order along an axis."""
-    return xp(x).flip(x, axis)
-
-
-@flip.backward
-def _(grad: Array, out: Array, x: Array, axis: Any) -> Array:
-    return flip(grad, axis)
+    return grad[tuple(slice(a, a + n) for (a, _), n in zip(widths, x.shape, strict=True))]

@@ -1,4 +1,4 @@
-"""The update rules. w is a parameter and g its gradient; a constant that is None is left out."""
+"""The update rules, as their papers give them. w is a parameter, and g its gradient."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,17 +7,13 @@ import numpy as np
 
 from minigrad.backend import Array
 from minigrad.core.tensors import Tensor
-from minigrad.optim.optimizer import Optimizer, check_range
-
-
-def _gradient(w: Array, g: Array, scale: Any, decay: Any) -> Array:
-    """The gradient once clipped, plus that of the penalty decay * w² / 2."""
-    g = g if scale is None else g * scale
-    return g if decay is None else g + decay * w
+from minigrad.optim.optimizer import Optimizer, State, check_range
 
 
 class SGD(Optimizer):
-    """v ← momentum v + g;  w ← w - lr v"""
+    """Stochastic gradient descent, with momentum (Polyak, 1964)."""
+
+    state_names = ("velocity",)
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 1e-3, momentum: float = 0.0, **decay: Any
@@ -25,31 +21,18 @@ class SGD(Optimizer):
         super().__init__(parameters, lr, **decay)
         check_range(momentum=momentum)
         self.momentum = momentum
-        self.state_names = ("velocity",) if momentum else ()
 
-    def constants(self, t: int, decay: float) -> tuple[Any, ...]:
-        return decay or None, self.lr, self.momentum
-
-    @staticmethod
-    def update(w: Array, g: Array, *rest: Any) -> None:
-        *state, scale, decay, lr, momentum = rest
-        g = _gradient(w, g, scale, decay)
-        for v in state:  # there is none without momentum
-            v *= momentum
-            v += g
-            g = v
-        w -= lr * g
+    def update(self, w: Array, g: Array, state: State) -> Array:
+        if not self.momentum:
+            return w - self.lr * g
+        state.velocity = self.momentum * state.velocity + g
+        return w - self.lr * state.velocity
 
 
 class Adam(Optimizer):
-    """m ← β₁ m + (1 - β₁) g;  v ← β₂ v + (1 - β₂) g²;  w ← w - lr m̂ / (√v̂ + eps)
-
-    m̂ = m / (1 - β₁ᵗ) and v̂ = v / (1 - β₂ᵗ) make up for starting at zero. We store m and v without
-    their factors (1 - β), and fold those into the rate and eps: two passes fewer over the weights.
-    """
+    """Kingma and Ba (2015), algorithm 1: m and v estimate the mean of g and of g²."""
 
     state_names = ("m", "v")
-    decoupled = False
 
     def __init__(
         self,
@@ -64,42 +47,29 @@ class Adam(Optimizer):
         check_range(eps=eps)
         self.betas, self.eps = betas, eps
 
-    def constants(self, t: int, decay: float) -> tuple[Any, ...]:
+    def update(self, w: Array, g: Array, state: State) -> Array:
         β1, β2 = self.betas
-        m_hat, root_v_hat = (1 - β1) / (1 - β1**t), ((1 - β2) / (1 - β2**t)) ** 0.5
-        penalty = decay if decay and not self.decoupled else None
-        shrink = 1 - self.lr * decay if decay and self.decoupled else None
-        return penalty, shrink, β1, β2, self.lr * m_hat / root_v_hat, self.eps / root_v_hat
+        state.m = β1 * state.m + (1 - β1) * g
+        state.v = β2 * state.v + (1 - β2) * g**2
+        m_hat = state.m / (1 - β1**state.t)  # they start at zero, and this corrects the bias
+        v_hat = state.v / (1 - β2**state.t)
+        return w - self.lr * m_hat / (np.sqrt(v_hat) + self.eps)
 
-    @staticmethod
-    def update(w: Array, g: Array, m: Array, v: Array, *constants: Any) -> None:
-        scale, penalty, shrink, β1, β2, rate, eps = constants
-        g = _gradient(w, g, scale, penalty)
-        m *= β1
-        m += g
-        step = g * g
-        v *= β2
-        v += step
-        np.sqrt(v, step)
-        step += eps
-        np.divide(m, step, step)
-        step *= rate
-        if shrink is not None:
-            w *= shrink
-        w -= step
+    def scales_in_version_1(self) -> list[float]:
+        return [1 - β for β in self.betas]
 
 
 class AdamW(Adam):
-    """Adam, with weight decay applied to the weights themselves: w ← (1 - lr decay) w first."""
+    """Loshchilov and Hutter (2019): the weights decay by themselves, and not through g."""
 
-    decoupled = True
+    decoupled_decay = True
 
     def __init__(self, *args: Any, weight_decay: float = 0.01, **options: Any) -> None:
         super().__init__(*args, weight_decay=weight_decay, **options)
 
 
 class Adadelta(Optimizer):
-    """v ← ρ v + (1 - ρ) g²;  Δ = g √(u + eps) / √(v + eps);  u ← ρ u + (1 - ρ) Δ²;  w ← w - lr Δ"""
+    """Zeiler (2012), algorithm 1: v estimates the mean of g², and u that of the squared steps."""
 
     state_names = ("v", "u")
 
@@ -116,16 +86,9 @@ class Adadelta(Optimizer):
         check_range(eps=eps)
         self.rho, self.eps = rho, eps
 
-    def constants(self, t: int, decay: float) -> tuple[Any, ...]:
-        return decay or None, self.lr, self.rho, 1 - self.rho, self.eps
-
-    @staticmethod
-    def update(w: Array, g: Array, v: Array, u: Array, *constants: Any) -> None:
-        scale, decay, lr, kept, renewed, eps = constants
-        g = _gradient(w, g, scale, decay)
-        v *= kept
-        v += renewed * g * g
-        delta = g * np.sqrt((u + eps) / (v + eps))
-        u *= kept
-        u += renewed * delta * delta
-        w -= lr * delta
+    def update(self, w: Array, g: Array, state: State) -> Array:
+        ρ = self.rho
+        state.v = ρ * state.v + (1 - ρ) * g**2
+        delta = g * np.sqrt(state.u + self.eps) / np.sqrt(state.v + self.eps)
+        state.u = ρ * state.u + (1 - ρ) * delta**2
+        return w - self.lr * delta

@@ -1,26 +1,24 @@
-"""What all optimizers share: their parameters, their running state, and clipping."""
+"""What all optimizers share: their parameters, their running state, weight decay and clipping."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace as State
+from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
-from minigrad.core.graph import Writes
-from minigrad.core.tensors import Tensor, wrap
+from minigrad.core import versions
+from minigrad.core.acceleration import accelerated
+from minigrad.core.tensors import Tensor
 from minigrad.files import check_state
 
 
 class Optimizer:
-    """A subclass gives `update(w, g, *state, scale, *constants)`, which changes w and the state.
+    """A subclass defines `update`, and names in `state_names` the arrays that it keeps."""
 
-    `scale` clips g. It works in place and element by element, so the backend can run it in blocks
-    or as one GPU kernel.
-    """
-
-    update: ClassVar[Callable[..., None]]
     state_names: tuple[str, ...] = ()
+    decoupled_decay = False
 
     def __init__(
         self,
@@ -39,134 +37,138 @@ class Optimizer:
                 raise ValueError("an optimizer can update only leaf tensors, not results of ops")
         check_range(lr=lr, weight_decay=weight_decay)
         self.lr, self.weight_decay, self.no_decay = lr, weight_decay, set(no_decay)
-        self.steps = dict.fromkeys(self.parameters, 0)
-        self.state: dict[Tensor, list[Array]] = {}
-        self._joined: dict[tuple, list[Array]] = {}
+        self.state = [self._first_state(p.array) for p in self.parameters]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_joined": {}}  # a copy's state is no view of these arrays
+    def _first_state(self, w: Array) -> State:
+        zeros = {name: backend.xp(w).zeros(w.shape, w.dtype) for name in self.state_names}
+        return State(t=0, **zeros)
 
-    def constants(self, t: int, decay: float) -> tuple[Any, ...]:
-        """The numbers that `update` needs at step t, counted from 1."""
-        raise NotImplementedError
+    def update(self, w: Array, g: Array, state: State) -> Array:
+        """One parameter's new value, from its value w and its gradient g, as arrays.
+
+        `state` has an array for each of `state_names`, which starts at zero and may be assigned;
+        and `t`, the number of this step, counted from 1.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines no update method")
 
     def zero_grad(self) -> None:
         for p in self.parameters:
             p.grad = None
 
-    def step(self, max_norm: float | None = None) -> None:
+    def step(self, max_norm: float | None = None) -> Tensor | None:
         """Update each parameter that has a gradient.
 
-        With `max_norm`, it is as if `clip_grad_norm` had been called first, but the gradients
-        stay as they are, which saves a pass over them.
+        With `max_norm`, the update uses the gradients scaled down, together, to at most that norm.
+        It then returns the norm that they had, and changes nothing if that is not finite.
         """
-        moving = [p for p in self.parameters if p.grad is not None]
-        if not moving:
-            return
-        scale = None if max_norm is None else _clipping(moving, max_norm)[1]
-        groups: dict[tuple, list[Tensor]] = {}
-        for p in moving:
-            w = p.array
-            if p.grad.array.shape != w.shape:
-                raise ValueError(f"a gradient of shape {p.grad.shape} for a parameter {w.shape}")
-            t = self.steps[p] = self.steps[p] + 1
-            decay = self.weight_decay if self.weight_decay and p not in self.no_decay else 0.0
-            groups.setdefault((t, decay, w.dtype, type(w)), []).append(p)
-        Writes.note(*[p.array for p in moving])
-        for (t, decay, _, _), group in groups.items():
-            self._update(group, (scale, *self.constants(t, decay)))
+        return accelerated(Optimizer._step, self.parameters)(self, max_norm)
 
-    def _update(self, group: list[Tensor], constants: tuple) -> None:
-        """Update each large parameter where it lies, and the small ones as a single vector."""
-        device, dtype = backend.routines(group[0].array), group[0].dtype
-        small, jobs = [], []
-        for p in group:
-            if p.array.size < device.JOIN_BELOW:
-                small.append(p)
-            else:
-                jobs.append([p.array, p.grad.array.astype(dtype, copy=False), *self._state(p)])
-        w, pieces, *state = self._joined_arrays(small) if small else (None, [])
-        if small:
-            np.concatenate([p.array for p in small], axis=None, out=w)
-            g = np.concatenate([p.grad.array for p in small], axis=None, dtype=dtype)
-            jobs.append([w, g, *state])
-        device.apply(type(self).update, jobs, *constants)
-        for p, values in zip(small, pieces, strict=True):
-            p.array[...] = values
+    def _step(self, max_norm: float | None) -> Tensor | None:
+        moving = [(p, s) for p, s in zip(self.parameters, self.state, strict=True) if _has_grad(p)]
+        if max_norm is None or not moving:
+            for p, state in moving:
+                self._update(p, p.grad.array, state)
+                state.t += 1
+            return None
+        norm, scale = _clipping([p for p, _ in moving], max_norm)
+        is_finite = np.isfinite(norm)
+        with np.errstate(invalid="ignore"):
+            for p, state in moving:
+                self._update(p, p.grad.array * scale.astype(p.dtype), state, only_if=is_finite)
+        steps_taken = is_finite.item()
+        for _, state in moving:
+            state.t += steps_taken
+        return Tensor(norm)
 
-    def _state(self, p: Tensor) -> list[Array]:
-        """A parameter's state, which starts at zero and follows it to any device or dtype."""
-        w, state = p.array, self.state.get(p)
-        if state is None:
-            state = self.state[p] = [backend.xp(w).zeros_like(w) for _ in self.state_names]
-        elif state and (type(state[0]) is not type(w) or state[0].dtype != w.dtype):
-            state = self.state[p] = [backend.copy_to(s, p.device, w.dtype) for s in state]
-            self._joined.clear()
-        return state
+    def _update(self, p: Tensor, g: Array, state: State, only_if: Array = None) -> None:
+        """Call `update` on copies, and then store what it gave."""
+        for name in self.state_names:
+            values = getattr(state, name)
+            if (backend.device_of(values), values.dtype) != (p.device, p.dtype):  # p was moved
+                setattr(state, name, backend.copy_to(values, p.device, p.dtype))
+        after = State(t=state.t + 1, **{k: getattr(state, k).copy() for k in self.state_names})
+        w = self.update(*self._decayed(p, g), after)
+        if w is None:
+            raise TypeError(f"{type(self).__name__}.update must return the new weights")
+        if unlisted := vars(after).keys() - vars(state).keys():
+            raise TypeError(f"{type(self).__name__}.state_names must list {min(unlisted)!r}")
+        changes = [(getattr(state, name), getattr(after, name)) for name in self.state_names]
+        for old, new in [(p.array, w), *changes]:
+            old[...] = new if only_if is None else np.where(only_if, new, old)
+        versions.note_change([versions.block(p.array)])
 
-    def _joined_arrays(self, group: list[Tensor]) -> list[Any]:
-        """Room for the group's weights as one vector, its pieces, and the state as such vectors.
+    def _decayed(self, p: Tensor, g: Array) -> tuple[Array, Array]:
+        """Copies of w and g, with weight decay applied to one of them."""
+        w, decay = p.array.copy(), 0 if p in self.no_decay else self.weight_decay
+        if decay and self.decoupled_decay:
+            return w * (1 - self.lr * decay), g.copy()
+        return w, g + decay * w if decay else g.copy()  # the gradient of decay · w² / 2
 
-        Each parameter's own state becomes a view of those.
-        """
-        key = (tuple(map(id, group)), group[0].dtype)
-        if key not in self._joined:
-            states = zip(*[self._state(p) for p in group], strict=True)
-            joined = [np.concatenate(state, axis=None) for state in states]
-            for p, *views in zip(group, *[_pieces(whole, group) for whole in joined], strict=True):
-                self.state[p] = views
-            w = np.empty(sum(p.size for p in group), group[0].dtype)
-            self._joined = {k: v for k, v in self._joined.items() if set(k[0]).isdisjoint(key[0])}
-            self._joined[key] = [w, _pieces(w, group), *joined]
-        return self._joined[key]
+    # Saving
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the step counts and the running state, as NumPy arrays."""
-        saved = {"steps": np.array(list(self.steps.values()))}
-        for i, p in enumerate(self.parameters):
-            for name, values in zip(self.state_names, self._state(p), strict=True):
-                saved[f"{i}.{name}"] = backend.copy_to(values, "cpu")
-        return saved
+        return {
+            f"{i}.{name}": backend.copy_to(value, "cpu")
+            for i, state in enumerate(self.state)
+            for name, value in vars(state).items()
+        }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        names = {p: [f"{i}.{name}" for name in self.state_names] for i, p in enumerate(self.steps)}
-        shapes = {name: p.shape for p in names for name in names[p]}
-        check_state(saved, {"steps": (len(self.steps),), **shapes})
-        arrays = {name: backend.raw(value) for name, value in saved.items()}
-        self.steps = dict(zip(self.parameters, arrays["steps"].tolist(), strict=True))
-        self._joined.clear()
-        for p in self.parameters:
-            self.state[p] = [backend.copy_to(arrays[name], p.device, p.dtype) for name in names[p]]
+        arrays = {name: backend.to_host(backend.raw(value)) for name, value in saved.items()}
+        if "steps" in arrays:
+            arrays = self._from_version_1(arrays)
+        own = [(i, k, v) for i, state in enumerate(self.state) for k, v in vars(state).items()]
+        check_state(arrays, {f"{i}.{name}": np.shape(value) for i, name, value in own})
+        for i, (p, state) in enumerate(zip(self.parameters, self.state, strict=True)):
+            state.t = int(arrays[f"{i}.t"])
+            for name in self.state_names:
+                setattr(state, name, backend.copy_to(arrays[f"{i}.{name}"], p.device, p.dtype))
+
+    def _from_version_1(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """That had the step counts in one array, and nothing more for SGD with no momentum."""
+        upgraded = {f"{i}.t": t for i, t in enumerate(arrays.pop("steps").ravel())}
+        for i, p in enumerate(self.parameters):
+            for name, scale in zip(self.state_names, self.scales_in_version_1(), strict=False):
+                absent = np.zeros(p.shape) if name == "velocity" else None
+                if (values := arrays.pop(f"{i}.{name}", absent)) is not None:
+                    upgraded[f"{i}.{name}"] = values * scale
+        return upgraded | arrays
+
+    def scales_in_version_1(self) -> list[float]:
+        """What each array of the state has to be multiplied by, if that version saved it."""
+        return [1.0] * len(self.state_names)
 
 
-def _pieces(vector: Array, group: list[Tensor]) -> list[Array]:
-    """Views of a joined vector, in the shapes of the group's parameters."""
-    pieces, start = [], 0
-    for p in group:
-        stop = start + p.array.size
-        pieces.append(vector[start:stop].reshape(p.array.shape))
-        start = stop
-    return pieces
+def _has_grad(p: Tensor) -> bool:
+    if p.grad is not None and p.grad.shape != p.shape:
+        raise ValueError(f"a gradient of shape {p.grad.shape} for a parameter {p.shape}")
+    return p.grad is not None
 
 
-def _clipping(parameters: list[Tensor], max_norm: float) -> tuple[Array, Any]:
-    """The gradients' norm, and what to multiply them by (None for 1), without waiting for a GPU."""
+def _clipping(parameters: list[Tensor], max_norm: float) -> tuple[Array, Array]:
+    """The norm of all the gradients as one vector, and the factor that limits it to max_norm."""
     check_range(max_norm=max_norm)
-    gradients = [p.grad.array for p in parameters]
-    return backend.routines(gradients[0]).clipping(gradients, max_norm)
+    # In float32, the square of a large gradient would overflow.
+    squares = [(p.grad.array.astype(np.float64) ** 2).sum(keepdims=True) for p in parameters]
+    norm = np.sqrt(np.stack([each.reshape(()) for each in squares]).sum(keepdims=True)).reshape(())
+    return norm, np.minimum(max_norm / (norm + 1e-6), 1)
 
 
 def clip_grad_norm(parameters: Iterable[Tensor], max_norm: float) -> Tensor:
-    """Scale the gradients down, together, until their norm is at most this. Returns what it was."""
+    """Scale the gradients down, together, until their norm is at most this. Returns what it was.
+
+    If that is not finite, the gradients are left as they are.
+    """
     given = [parameters] if isinstance(parameters, Tensor) else parameters
-    moving = [p for p in dict.fromkeys(given) if p.grad is not None]
+    moving = [p for p in dict.fromkeys(given) if _has_grad(p)]
     if not moving:
-        return wrap(np.zeros(()))
+        return Tensor(np.zeros(()))
     norm, scale = _clipping(moving, max_norm)
-    if scale is not None:
-        for p in moving:
-            p.grad = wrap((p.grad.array * scale).astype(p.dtype, copy=False))
-    return wrap(norm)
+    scale = np.where(np.isfinite(norm), scale, 1)
+    for p in moving:
+        p.grad = p.grad.detach() * Tensor(scale.astype(p.dtype))
+    return Tensor(norm)
 
 
 def check_range(below: float = np.inf, **settings: float) -> None:

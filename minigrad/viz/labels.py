@@ -6,7 +6,6 @@ from typing import NamedTuple
 from minigrad.core.graph import Node
 from minigrad.viz.measuring import Measures, Numbers, nested, number
 from minigrad.viz.picture import Item
-from minigrad.viz.titles import logits_text
 
 
 class Line(NamedTuple):
@@ -38,16 +37,13 @@ def lines_of(item: Item, measures: Measures, gradients: bool) -> list[Line]:
 
 
 def _notes(item: Item) -> list[str]:
-    """The parameters inside a closed item, the logits of a fused loss, and a column's target."""
+    """The parameters inside a closed item, and a column's target."""
     if item.kind in ("module", "gap"):
         leaves = (member for member in item.members if type(member) is not Node)
         names = list(dict.fromkeys(leaf.name for leaf in leaves if leaf.name))
         names = names if len(names) <= 12 else [*names[:6], "…", names[-1]]
         return [", ".join(names[i : i + 4]) for i in range(0, len(names), 4)]
-    node, notes = item.members[0], item.notes
-    if item.kind == "op" and node.op.name == "affine_cross_entropy" and node.op.built_in:
-        return [f"of {logits_text(item)}", *notes]
-    return notes
+    return item.notes
 
 
 def _first_to_last(ends: Sequence[Numbers | None], room: int) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.backend import Array
+from minigrad.core import versions
 from minigrad.core.backward import backpropagate
-from minigrad.core.graph import Event, GraphError, Node, Writes, observe
+from minigrad.core.graph import GraphError, Node
 from minigrad.core.indexing import dense
+from minigrad.core.modes import Event, observe
 from minigrad.viz.replay import Replay, privately
 
 KEPT = 64  # elements: of a larger array, only the shape and the norm are kept
@@ -74,10 +76,14 @@ class Measures:
         self.missing = (
             "the values inside are gone: backward() freed them, or the weights have changed"
         )
-        made = replay.original.node.order if replay.original.node else Writes.latest
+        made = replay.original.node.order if replay.original.node else versions.last_change
         self.values[root] = Numbers.of(replay.original.array)
         for leaf in leaves:
-            if leaf.name is not None and leaf.requires_grad and not Writes.since(made, leaf.array):
+            if (
+                leaf.name is not None
+                and leaf.requires_grad
+                and not versions.changed_since(made, leaf.array)
+            ):
                 self.values[leaf] = Numbers.of(leaf.array)
             if leaf.grad is not None:
                 self.gradients[leaf] = Numbers.of(leaf.grad.array)
@@ -103,7 +109,7 @@ class Measures:
 def local_derivatives(node: Node) -> list[Numbers | None]:
     """The shares of a gradient of ones: for a scalar or an elementwise op, d out / d input."""
     with privately():
-        return _each(node.op.gradients(node, backend.xp(node.out).ones(node.shape, node.dtype)))
+        return _each(node.op.vjp(node, backend.xp(node.out).ones(node.shape, node.dtype)))
 
 
 def _each(shares: list[Any]) -> list[Numbers | None]:

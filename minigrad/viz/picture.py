@@ -12,7 +12,7 @@ from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
-from minigrad.nn.recurrent import Layer
+from minigrad.nn.recurrent import RecurrentLayer
 from minigrad.viz.measuring import KEPT
 from minigrad.viz.replay import nodes_behind
 from minigrad.viz.unrolling import Place, Unrolled
@@ -143,7 +143,9 @@ def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
     def boxes_for(scope: tuple) -> tuple[Box, ...]:
         if not scope:
             return ()
-        scope = tuple(call for call in scope if not isinstance(call[0], Layer))  # part of an RNN
+        scope = tuple(
+            call for call in scope if not isinstance(call[0], RecurrentLayer)
+        )  # part of an RNN
         for depth, (module, call) in enumerate(scope):
             if call not in boxes:
                 outer = scope[depth - 1][0] if depth else module

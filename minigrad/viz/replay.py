@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from minigrad import backend
+from minigrad.core import versions
 from minigrad.core.creation import zeros
 from minigrad.core.fusion import Fused
-from minigrad.core.graph import Freed, Mode, Node, Writes, mode, scope, unfused, walk
+from minigrad.core.graph import Freed, Node, topological_order
+from minigrad.core.modes import Mode, mode, scope, unfused
 from minigrad.core.tensors import Tensor
 
 
@@ -30,8 +32,7 @@ def privately() -> Iterator[None]:
 
 def nodes_behind(tensor: Tensor) -> list[Node]:
     """The calls that made a tensor, in the order in which they ran."""
-    nodes = [vertex for vertex in walk(tensor.node or tensor) if type(vertex) is Node]
-    return sorted(nodes, key=lambda node: node.order)
+    return topological_order(tensor.node or tensor)
 
 
 def to_open(caller: str, tensor: Tensor, opened: bool | str | Collection[str]) -> set[str]:
@@ -73,7 +74,7 @@ class Replay:
     def copy_all(self, nodes: list[Node]) -> None:
         for node in nodes:
             self.freed |= node.out is None
-            if node.order < Writes.latest and self._was_changed(node):
+            if self._was_changed(node):
                 self.known = False
             token = scope.set(node.scope)
             try:
@@ -83,7 +84,9 @@ class Replay:
 
     def _was_changed(self, node: Node) -> bool:
         leaves = [parent.array for parent in node.parents if isinstance(parent, Tensor)]
-        return any(Writes.since(node.order, array) for array in [*leaves, *node.args, node.out])
+        return any(
+            versions.changed_since(node.order, array) for array in [*leaves, *node.args, node.out]
+        )
 
     def tensor_for(self, vertex: Any) -> Tensor:
         return self.copies[vertex] if type(vertex) is Node else vertex
@@ -103,7 +106,7 @@ class Replay:
     def copy(self, node: Node) -> None:
         args = [self.argument(node, i) for i in range(len(node.args))]
         made = None
-        if node.op.name in self.opened:
+        if node.op.name in self.opened or getattr(node.op, "always_opened", False):
             with unfused():
                 made = self._rerun(node, args)
         elif node.out is None:
@@ -134,5 +137,6 @@ class Replay:
             for arg, parent in zip(args, node.parents, strict=True)
         ]
         arrays = [arg.array if isinstance(arg, Tensor) else arg for arg in args]
-        twin = Node(node.op, arrays, node.kwargs, parents, out, node.saved, node.scope)
+        twin = Node(node.op, arrays, node.kwargs, parents, out, node.scope)
+        twin.vjp = node.vjp
         return Tensor(out, True, twin)

@@ -18,7 +18,6 @@ UNNAMED = "·"
 SYMBOLS = {"add": "+", "subtract": "−", "multiply": "×", "divide": "/", "power": "^", "matmul": "@"}
 TITLES = {
     "embedding": "lookup",
-    "affine_cross_entropy": "cross-entropy",
     "cross_entropy": "cross-entropy",
     "cummax": "running max",
 }
@@ -141,14 +140,6 @@ def _pick(name: str, index: str) -> str:
     if name:
         return f"{name}[{index}]"
     return f"pick {index}" if index.startswith("[") else f"pick [{index}]"
-
-
-def logits_text(loss: Item) -> str:
-    """The affine map inside a fused cross-entropy, as in "x @ A + h @ W + b"."""
-    node = loss.members[0]
-    _, b, *args = (arg or UNNAMED for arg in _operands(node, loss.ends, {}))
-    terms = [f"{x} @ {W}" for x, W in zip(args[::2], args[1::2], strict=True)]
-    return " + ".join(terms if node.args[1] is None else [*terms, b])
 
 
 def index_text(index: tuple) -> str:

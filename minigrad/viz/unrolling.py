@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from minigrad.backend import Array
-from minigrad.core.graph import Node, observe
+from minigrad.core.graph import Node
+from minigrad.core.modes import observe
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
 from minigrad.ops.shapes import stack
@@ -29,7 +29,6 @@ STEPWISE: dict[str, tuple[int, ...]] = {
     "embedding": (1,),
     "dropout": (0, 1),
     "cross_entropy": (0, 1),
-    "affine_cross_entropy": (0, 2),
     **dict.fromkeys(["affine", "tanh", "sigmoid", "relu", "softmax", "layer_norm"], (0,)),
 }
 DIGITS = "0123456789₀₁₂₃₄₅₆₇₈₉"
@@ -80,8 +79,7 @@ class Unrolled(Replay):
     def copy_all(self, nodes: list[Node]) -> None:
         """First choose the calls to split: the cells, and the stepwise ops on either side."""
         for node in nodes:
-            is_fused_loss = node.op.built_in and node.op.name == "affine_cross_entropy"
-            source = node.parents[2 if is_fused_loss else 0]  # the x that it reads
+            source = node.parents[0]  # the x that it reads
             if is_cell(node) and node.shape[-2] <= MOST_STEPS:
                 feeders = [node]
                 while (x := feeders[-1].parents[0]) not in self.loops and _is_stepwise(x):
@@ -197,7 +195,7 @@ def _is_stepwise(node: Any) -> bool:
     if type(node) is not Node or not node.op.built_in or node.op.name not in STEPWISE:
         return False
     if node.op.name in LOSSES:
-        return len(node.args) <= 4
+        return True
     along_time = node.op.name == "softmax" and node.args[1] not in (-1, 2)
     flat_table = node.op.name == "embedding" and len(node.parents[0].shape) != 2
     return len(node.shape) == 3 and not along_time and not flat_table
@@ -220,18 +218,18 @@ def _time_picked(node: Node) -> int | None:
 def _single_step(cell: Any) -> Any:
     """The cell's op for x (batch, n), with no axis of time in it or in the result."""
 
-    def kernel(x: Array, *rest: Array) -> tuple[Array, Any]:
-        out, whole_backward = cell.fast(x[:, None], *rest)
-
-        def backward(grad: Array) -> list[Array]:
-            d_x, *others = whole_backward(grad[..., None, :])
-            return [d_x[:, 0], *others]
-
-        return out[..., 0, :], backward
-
     step = object.__new__(type(cell))  # not copy.copy: the copy of an op is the op itself
-    vars(step).update(vars(cell), fast=kernel)
+    vars(step).update(vars(cell))
+    step.plainly = lambda x, *rest: cell.plainly(x[:, None], *rest)[..., 0, :]
     return step
+
+
+class _Gates(list):
+    """Each gate's weights, which together pass for the stack of them."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self[0].shape)
 
 
 def _by_gate(weights: Any, gates: str) -> Any:
@@ -239,7 +237,7 @@ def _by_gate(weights: Any, gates: str) -> Any:
     if not gates or weights is None or weights.node is not None or not weights.requires_grad:
         return weights
     parts = [Parameter(weights.detach()[i]) for i in range(len(gates))]
-    return [part.named(f"{weights.name or 'W'}_{g}") for part, g in zip(parts, gates, strict=True)]
+    return _Gates(p.named(f"{weights.name or 'W'}_{g}") for p, g in zip(parts, gates, strict=True))
 
 
 def _unstacked(x: Tensor) -> list[Tensor]:

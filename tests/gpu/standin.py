@@ -1,29 +1,18 @@
 """A strict stand-in for CuPy, for machines with no GPU.
 
 Its arrays wrap NumPy's. Like CuPy's, they refuse host operands and implicit conversion, wrap bad
-indices round, and lack some of NumPy's calls. It counts uploads, launches and waits for the device,
-and it runs our real kernels, compiled for the host.
+indices round, and lack some of NumPy's calls. It counts uploads, launches and waits for the device.
 """
 
-import contextlib
-import ctypes
 import functools
-import hashlib
-import importlib
-import os
-import struct
-import subprocess
 import sys
-import tempfile
 from collections import Counter
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 counts = Counter()  # of "uploads", "uploaded bytes", "launches" and "waits"
 used = set()  # (name, keywords) of every call
-sources = set()  # (kernel's name, its source)
 
 MISSING = {"errstate", "vecdot"} | {f"maximum.{m}" for m in ("accumulate", "reduce", "reduceat")}
 MISSING_KEYWORDS = {"where", "initial", "mode"}
@@ -50,48 +39,7 @@ def _outer(value):
 
 
 def _wait():
-    assert Stream.captured is None, "a capture can't wait for the device"
     counts["waits"] += 1
-
-
-def _again(function, args, options, result):
-    """Repeat a captured call, into the memory of its first result."""
-    again = function(*args, **options)
-    if result is not None and not np.may_share_memory(again, result):
-        result[...] = again
-
-
-def _enqueue(work):
-    counts["launches"] += 1
-    work()
-    if Stream.captured is not None:
-        Stream.captured.append(work)
-
-
-class Stream(contextlib.nullcontext):
-    """Unlike a real capture, ours also runs each launch as it notes it."""
-
-    captured, ptr = None, 0
-
-    def __init__(self, non_blocking=False):
-        super().__init__(self)
-
-    def begin_capture(self):
-        Stream.captured = []
-
-    def end_capture(self):
-        launches, Stream.captured = Stream.captured, None
-
-        def launch():
-            counts["launches"] += 1
-            with np.errstate(all="ignore"):
-                for work in launches:
-                    work()
-
-        return SimpleNamespace(launch=launch)
-
-    def synchronize(self):
-        _wait()
 
 
 def _call(name, function, *args, **kwargs):
@@ -111,10 +59,6 @@ def _call(name, function, *args, **kwargs):
         result = function(*given, **options)
     if short in WAITING:
         _wait()
-    elif Stream.captured is not None and isinstance(result, np.ndarray | np.generic | None):
-        result = None if result is None else np.asarray(result)
-        if short != "empty":
-            Stream.captured.append(functools.partial(_again, function, given, options, result))
     counts["launches"] += not (
         short in VIEWS | WAITING or (short in NO_COPY and result is given[0])
     )
@@ -124,11 +68,8 @@ def _call(name, function, *args, **kwargs):
 class ndarray:
     __hash__ = None
 
-    def __init__(self, values, dtype=None):
-        """Wraps a NumPy array. CuPy's own arguments, a shape and a dtype, give a spoilt new one."""
-        self._values = values if dtype is None else np.full(values, 1, dtype)
-        if Stream.captured is not None:  # as in a graph's own pool, the address stays valid
-            Stream.captured.append(lambda kept=self._values: None)
+    def __init__(self, values):
+        self._values = values
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
@@ -138,17 +79,11 @@ class ndarray:
         return functools.partial(_call, f"ndarray.{name}", getattr(np.ndarray, name), self)
 
     T = property(lambda self: ndarray(self._values.T))
-    data = property(lambda self: SimpleNamespace(ptr=self._values.ctypes.data))
     base = property(lambda self: self._values)  # only ever followed, to tell views of one block
 
     def get(self):
         _wait()
         return self._values.copy()
-
-    def set(self, values):
-        assert (values.shape, values.dtype) == (self.shape, self.dtype)
-        counts.update({"uploads": 1, "uploaded bytes": values.nbytes})
-        self._values[...] = values
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
@@ -173,7 +108,6 @@ class ndarray:
                 parts[i], axis = part._values, axis + part.ndim
                 _wait()
             else:
-                assert Stream.captured is None, "the stand-in can't capture indexing by arrays"
                 parts[i], axis = part._values % max(self.shape[axis], 1), axis + 1
                 counts["launches"] += 1
         return (*parts, ...) if not any(part is ... for part in parts) else tuple(parts)
@@ -183,7 +117,8 @@ class ndarray:
 
     def __setitem__(self, index, value):
         index, value = self._index(index), _inner(value, "setitem")
-        _enqueue(functools.partial(self._values.__setitem__, index, value))
+        self._values[index] = value
+        counts["launches"] += 1
 
     def take(self, ids, axis=None):
         ids = ids if isinstance(ids, ndarray) else _call("asarray", np.asarray, ids)
@@ -209,6 +144,7 @@ def _operator(name):
 
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"]
+_BINARY += ["xor", "rshift"]
 _OTHERS = ["neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"]
 for _name in _OTHERS + [form + name for name in _BINARY for form in ("", "r", "i")]:
     setattr(ndarray, f"__{_name}__", _operator(f"__{_name}__"))
@@ -236,81 +172,8 @@ def _lookup(name):
     return _Function(name, found) if callable(found) and not isinstance(found, type) else found
 
 
-class RawKernel:
-    def __init__(self, source, name):
-        sources.add((name, source))
-        header = Path(__file__).with_name("host.h").read_text()
-        program = f"{header}\n{source}\nLAUNCHER({name})"
-        cache = Path(tempfile.gettempdir(), f"minigrad-stand-in-{os.getuid()}")
-        cache.mkdir(mode=0o700, exist_ok=True)
-        library = cache / f"{hashlib.sha256(program.encode()).hexdigest()}.so"
-        if not library.exists():
-            partial = library.with_suffix(f".{os.getpid()}")
-            command = ["g++", "-O1", "-shared", "-fPIC", "-x", "c++", "-", "-o", partial]
-            subprocess.run(command, input=program, text=True, check=True)
-            partial.replace(library)
-        self.name, self.launch = name, ctypes.CDLL(library).launch
-
-    def __call__(self, grid, block, args):
-        assert grid[0] > 0
-        assert 0 < block[0] <= 1024
-        types, packed = "", b""
-        for arg in args:
-            if isinstance(arg, ndarray):
-                assert arg.flags.c_contiguous, f"{self.name} would misread a strided array"
-                types, packed = types + arg.dtype.char, packed + struct.pack("Q", arg.data.ptr)
-            elif isinstance(arg, np.ndarray):  # one element goes by value
-                assert arg.size == 1
-                types, packed = types + arg.dtype.char, packed + arg.tobytes()
-            else:
-                letter, code = {int: "Lq", float: "Dd"}[type(arg)]
-                types, packed = types + letter, packed + struct.pack(code, arg)
-
-        def work():
-            if self.launch(*(*grid, 1)[:2], types.encode(), packed):
-                raise TypeError(f"{self.name} takes other types than {types}")
-
-        _enqueue(work)
-
-
-def _gemm(dtype, handle, turn_a, turn_b, m, n, k, alpha, *rest):
-    """cuBLAS's product of matrices stored by columns, from bare addresses; stacked or not."""
-    if len(rest) == 7:
-        rest = (*rest[:2], 0, *rest[2:4], 0, *rest[4:], 0, 1)
-
-    def matrices(address, lead, step, rows, columns, turned=0):
-        rows, columns = (columns, rows) if turned else (rows, columns)
-        assert lead >= rows, "cuBLAS refuses a leading dimension below the column's length"
-        start = np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(dtype)), (1,))
-        strides = [step * start.itemsize, start.itemsize, lead * start.itemsize]
-        stored = np.lib.stride_tricks.as_strided(start, (rest[-1], rows, columns), strides)
-        return stored.swapaxes(1, 2) if turned else stored
-
-    assert (dtype.from_address(alpha).value, dtype.from_address(rest[6]).value) == (1, 0)
-    a, b = matrices(*rest[:3], m, k, turn_a), matrices(*rest[3:6], k, n, turn_b)
-    with np.errstate(all="ignore"):
-        _enqueue(functools.partial(np.matmul, a, b, matrices(*rest[7:10], m, n)))
-
-
 def install():
     cupy = ModuleType("cupy")
-    cupy.__getattr__, cupy.ndarray, cupy.RawKernel = _lookup, ndarray, RawKernel
-    cupy.cuda = SimpleNamespace(
-        Stream=Stream,
-        get_current_stream=Stream,
-        runtime=SimpleNamespace(getDevice=int),
-        MemoryPool=lambda: SimpleNamespace(malloc=None),
-        get_allocator=lambda: None,
-        using_allocator=contextlib.nullcontext,
-    )
+    cupy.__getattr__, cupy.ndarray = _lookup, ndarray
+    cupy.cuda = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(synchronize=_wait))
     sys.modules["cupy"] = cupy
-
-    def function(name, types):
-        def call(*args):
-            assert len(args) == len(types)
-            if "gemm" in name:
-                _gemm(ctypes.c_float if name[0] == "S" else ctypes.c_double, *args)
-
-        return call
-
-    importlib.import_module("minigrad.backend.cublas")._function = function

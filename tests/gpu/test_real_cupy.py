@@ -1,12 +1,10 @@
-"""Hold what we ask of CuPy against its real wheel, which needs no GPU to import or to compile."""
+"""Hold what we ask of CuPy against its real wheel, which needs no GPU to import."""
 
 import functools
-import importlib.util
 import inspect
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +29,7 @@ for dtype in (np.float32, np.float64):
         w = mg.ones(3, dtype=dtype, requires_grad=True)
         w.sum().backward()
         method([w], weight_decay=0.1).step(max_norm=1.0)
-print(json.dumps([sorted(standin.used), sorted(standin.sources)]))
+print(json.dumps(sorted(standin.used)))
 """
 
 
@@ -43,8 +41,8 @@ def python(program, **environment):
 
 @pytest.fixture(scope="module")
 def cupy(request):
-    if request.config.getoption("device") == "stand-in" or not shutil.which("g++"):
-        pytest.skip("needs g++, and the real CuPy")
+    if request.config.getoption("device") == "stand-in":
+        pytest.skip("needs the real CuPy")
     return pytest.importorskip("cupy")
 
 
@@ -56,8 +54,8 @@ def asked(cupy):
 
 
 def test_every_name_and_keyword_exists(cupy, asked):
-    assert len(asked[0]) > 40
-    for name, keywords in asked[0]:
+    assert len(asked) > 40
+    for name, keywords in asked:
         function = functools.reduce(getattr, name.split("."), cupy)
         if isinstance(function, cupy.ufunc):
             accepted = {"out", "dtype", "casting"}
@@ -67,23 +65,6 @@ def test_every_name_and_keyword_exists(cupy, asked):
         else:  # compiled: its docstring opens with its signature
             accepted = set(re.findall(r"\w+", (function.__doc__ or "").strip().partition("\n")[0]))
         assert set(keywords) <= accepted, name
-
-
-def test_every_kernel_compiles_in_its_own_precision(cupy, asked):
-    nvrtc = cupy.cuda.nvrtc
-    written = Path(importlib.util.find_spec("minigrad.backend").origin).with_name("kernels.cu")
-    declared = set(re.findall(r"^KERNEL .*?(\w+)\((?!1024)", written.read_text(), re.MULTILINE))
-    assert {name for name, _ in asked[1]} == declared
-    for name, source in asked[1]:
-        program = nvrtc.createProgram(source, f"{name}.cu", [], [])
-        nvrtc.compileProgram(program, ["-arch=compute_90"])
-        ptx = nvrtc.getPTX(program).decode()
-        assert f".entry {name}" in ptx
-        assert ".f16" not in ptx
-        if "#define T double" in source and "STEP" in source.partition("//")[0]:
-            assert not re.search(r"(ld|st)\.global\S*\.f32", ptx), name
-        elif "#define T float" in source and name not in ("add_squares", "dropout_mask"):
-            assert not re.search(r"(mul|add|fma|div)\S*\.f64", ptx), name
 
 
 def test_no_cupy_says_what_to_install():

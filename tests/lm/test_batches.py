@@ -75,7 +75,8 @@ def test_padding_wastes_little_even_beside_a_long_line():
     lengths = [*np.random.default_rng(0).integers(2, 60, 4000), 250]
     batches = epoch(Batches.of(model_of("gru", "line"), numbered(lengths), 20, 35))
     assert max(b.inputs.size for b in batches) <= 700
-    assert sum(b.inputs.size for b in batches) < 1.05 * sum(lengths)
+    assert sum(b.inputs.size for b in batches) < 1.25 * sum(lengths)
+    assert len({b.inputs.shape for b in batches}) <= 11  # each shape is compiled
 
 
 def test_the_rows_of_a_stream_read_on_from_step_to_step():

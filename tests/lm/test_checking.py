@@ -79,8 +79,11 @@ def test_gradcheck_fails_on_a_corrupted_kernel(capsys):
 
 
 def test_gradcheck_fails_on_a_kernel_that_differs_from_its_definition(capsys, monkeypatch):
-    monkeypatch.setattr(mg.rnn, "forward", lambda *args, real=mg.rnn.forward: 2 * real(*args))
-    assert main(["gradcheck", "rnn", "--layers", "1"]) == 1
+    def kernel(x, *_):  # it agrees with its own derivative
+        return 2 * x, lambda grad: [2 * grad, *[0 * each for each in _[:2]]]
+
+    monkeypatch.setattr(mg.layer_norm, "own_kernel", kernel)
+    assert main(["gradcheck", "transformer", "--layers", "1"]) == 1
     assert "other values than their definitions" in capsys.readouterr().out
 
 

@@ -79,7 +79,7 @@ def test_models(run, report):
 @pytest.mark.parametrize("name", ["kn", "gru", "birnn"])
 def test_eval_agrees_with_python(run, report, name):
     result = lm.load(name).evaluate("test.txt")
-    assert report(f"eval {name} test.txt") == result.to_dict()
+    assert report(f"eval {name} test.txt").items() > result.to_dict().items()
     printed = run(f"eval {name} test.txt").out
     assert printed.startswith("pseudo-perplexity" if name == "birnn" else "perplexity")
     assert f"{result.loss:.4f} nats" in printed and "word tokens" in printed

@@ -1,6 +1,5 @@
 """Each family against its equation, and the cases that are particular to one."""
 
-import gc
 import tracemalloc
 
 import numpy as np
@@ -231,16 +230,17 @@ def test_a_prefix_reads_as_it_does_token_by_token(name, options, length, unit, m
     ("name", "expected"),
     [
         ("bengio", [(1, 4)]),
-        ("cnn", [(1, 66)]),
-        ("transformer", [(1, 127)]),
-        ("rnn", [(1, 2048), (1, 2048), (1, 905)]),
+        ("cnn", [(1, 64), (1, 2)]),
+        ("transformer", [(1, 64), (1, 63)]),
+        ("rnn", [(1, 64)] * 78 + [(1, 9)]),
     ],
 )
 @pytest.mark.parametrize("mixed", [False, True])
 def test_a_long_prefix_is_read_in_pieces_and_only_as_needed(name, expected, mixed, monkeypatch):
     model = small(name, "stream")
     shapes = spy_on_reading(model, monkeypatch)
-    (lm.models.mixture.Mixture([model]) if mixed else model).predict("a b " * 2500)
+    with mg.unfused():  # compiled, the spy would see only the calls that are recorded
+        (lm.models.mixture.Mixture([model]) if mixed else model).predict("a b " * 2500)
     assert shapes == expected
 
 
@@ -250,24 +250,25 @@ def test_scoring_holds_a_bounded_number_of_logits(name, unit, monkeypatch):
     monkeypatch.setattr(NeuralModel, "positions_at_once", lambda self: 64)
     model, sizes = small(name, unit), []
     ids = np.tile(np.append(IDS, np.int32(BOUNDARY)), 50)
-    with mg.observe(lambda e: e.op.name == "cross_entropy" and sizes.append(e.args[0].size)):
+    with mg.observe(
+        lambda e: e.op.name in ("cross_entropy", "log_softmax") and sizes.append(e.args[0].size)
+    ):
         model.log_probs(Text(ids, unit))
     assert 0 < max(sizes) <= 64 * model.V
 
 
 @pytest.mark.parametrize("name", NEURAL)
-def test_the_estimate_of_a_steps_memory_is_near_the_truth(name, device, monkeypatch):
+def test_the_estimate_of_a_steps_memory_is_near_the_truth(name, device):
     if device != "cpu":
         pytest.skip("it is the host's memory that is traced")
-    gc.collect()  # with the next line, so that no recycled buffer goes uncounted
-    monkeypatch.setattr("minigrad.backend.buffers._idle", {})
     model = MODELS[name](Vocabulary(map(str, range(1000))), "stream")
     batches = Batches.of(model, Text(np.tile(IDS, 50), "stream"), 512, 1)
     if not isinstance(model, lm.WindowModel):
         batches = Batches.of(model, batches.text, 8, 64)
     model, batch = model.train(), next(iter(batches))
     tracemalloc.start()
-    model.batch_loss(batch)[0].backward()
+    with mg.unfused():  # which takes more than compiled code does
+        model.batch_loss(batch)[0].backward()
     used = tracemalloc.get_traced_memory()[1] - 4 * model.parameter_count
     tracemalloc.stop()
     assert 0.5 < model.step_memory(batches.rows, batches.length) / used < 2.5

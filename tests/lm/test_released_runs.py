@@ -17,6 +17,9 @@ def test_a_run_ends_as_it_would_have(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(defaults, "PATIENCE", 1)  # no change of a default may matter
     monkeypatch.setattr(defaults, "OTHER_OPTIMIZERS", {"adamw": {"lr": 0.5}})
+    monkeypatch.setattr(
+        "lm.training.batches.bucket", lambda lengths: lengths
+    )  # as it grouped lines
     path, expected = shutil.copy(FOLDER / f"{name}.safetensors", "gru.safetensors"), EXPECTED[name]
     assert lm.load(path).score("a 42 é").log_prob == pytest.approx(expected["score"], rel=1e-4)
     with pytest.raises(Interrupted, match="step 10"):

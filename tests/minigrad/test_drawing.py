@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad.core.graph import OPS
+from minigrad.core.tensors import OPS
 from tests.minigrad.pictures import (
     AWKWARD_NAMES,
     awkward,

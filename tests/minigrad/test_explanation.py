@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core.graph import OPS, GraphError
-from minigrad.viz.formulas import FORMULAS, argument_names, formula_for, is_local
+from minigrad.core.graph import GraphError
+from minigrad.core.tensors import OPS
+from minigrad.viz.formulas import argument_names, declared, formula_for, is_local
 from tests.minigrad.pictures import AWKWARD_NAMES, awkward, neuron, numbers_in
 
 
@@ -101,9 +102,12 @@ def test_what_cannot_be_explained_is_refused():
         mg.explain(loss)
 
 
+FORMULAS = {name: declared(op) for name, op in OPS.items() if declared(op).forward}
+
+
 def test_every_op_with_a_derivative_has_a_formula():
     differentiable = {
-        name for name, op in OPS.items() if op.rule or op.rules or hasattr(op, "fast")
+        name for name, op in OPS.items() if op.joint_vjp or op.vjps or hasattr(op, "kernel")
     }
     assert set(FORMULAS) == differentiable
 
@@ -164,7 +168,7 @@ def test_the_formulas_give_what_the_engine_gives(sample):
         letter, meaning = where.split(" = ")
         values[letter] = evaluate(meaning, values)
     np.testing.assert_allclose(evaluate(forward, values), values["y"], rtol=1e-6)
-    for name, share in zip(names, node.op.gradients(node, g.array), strict=True):
+    for name, share in zip(names, node.op.vjp(node, g.array), strict=True):
         if share is not None:
             rule = formula.backward[name]
             found = np.asarray(evaluate(f"g · ({rule})" if is_local(rule) else rule, values))

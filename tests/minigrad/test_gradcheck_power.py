@@ -7,13 +7,13 @@ import pytest
 
 import minigrad as mg
 from benchmarks.gradcheck import WAYS, Bug, derivatives, ours, trial
-from minigrad.core.graph import OPS
+from minigrad.core.tensors import OPS
 
 CAUSES = {"sign": "the sign is flipped", "1% scale": "off by a factor of 1.01", "one element": None}
 NOT_ZERO = [
     name
     for name, op in OPS.items()
-    if (op.rule or op.rules or hasattr(op, "fast")) and name != "step"
+    if (op.joint_vjp or op.vjps or hasattr(op, "kernel")) and name != "step"
 ]
 
 
@@ -21,7 +21,7 @@ NOT_ZERO = [
 def test_each_corrupted_derivative_is_caught_and_blamed(name):
     samples = [sample for sample in mg.SAMPLES.values() if sample.op == name]
     first_with = {i: sample for sample in reversed(samples) for i in derivatives(sample)}
-    assert first_with and first_with.keys() >= OPS[name].rules.keys()
+    assert first_with and first_with.keys() >= OPS[name].vjps.keys()
     for bug in [Bug(sample, i, way) for i, sample in first_with.items() for way in WAYS]:
         with bug.planted():
             report = ours(bug.sample.function, bug.sample.inputs())

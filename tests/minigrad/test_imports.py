@@ -15,9 +15,10 @@ ROOT = Path(minigrad.__file__).parent.parent
 LAYERS = [
     ["minigrad.backend", "minigrad.text"],
     ["minigrad.core"],
-    ["minigrad.ops", "minigrad.files", "minigrad.replay"],
+    ["minigrad.ops", "minigrad.files"],
+    ["minigrad.derivatives"],
     ["minigrad.nn", "minigrad.optim"],
-    ["minigrad.check", "minigrad.viz"],
+    ["minigrad.check", "minigrad.compiler", "minigrad.viz"],
     ["minigrad"],
     ["lm.errors", "lm.options", "lm.tables"],
     ["lm.text"],

@@ -171,7 +171,6 @@ def test_a_copied_optimizer_goes_on_as_the_original_does():
     original = mg.optim.Adam([leaf(normal(3))])
     step(original)
     copied = copy.deepcopy(original)
-    assert not copied._joined  # they are keyed by ids, which other tensors may come to have
     step(original)
     step(copied)
     assert_all_close(copied.state_dict().values(), original.state_dict().values())

@@ -4,9 +4,11 @@ import pytest
 
 import minigrad as mg
 from minigrad.check.samples import SAMPLES
-from minigrad.core.graph import OPS
+from minigrad.core.tensors import OPS
 
-WITH_DERIVATIVES = [name for name, op in OPS.items() if op.rule or op.rules or hasattr(op, "fast")]
+WITH_DERIVATIVES = [
+    name for name, op in OPS.items() if op.joint_vjp or op.vjps or hasattr(op, "kernel")
+]
 
 
 @pytest.mark.parametrize("name", WITH_DERIVATIVES)

@@ -23,7 +23,7 @@ def run(args: Namespace) -> None:
         ngram = " ".join(map(show_token, result.impossible.ngram))
         note(f"probability zero, first on line {result.impossible.line:,}: {ngram}")
     if args.json:
-        say_json(result)
+        say_json(result.to_dict() | model.compile_summary())
     else:
         say_evaluation(result)
 

@@ -29,7 +29,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> int:
-    use_device(args.device)
+    use_device(args, args.device)
     order = 2 if args.second_order else 1
     at_least(0, seed=args.seed)
     if args.model is not None:

@@ -86,7 +86,7 @@ def _is_path(word: str) -> bool:
 
 def _new_model(args: Namespace) -> NeuralModel:
     """An untrained model, whose vocabulary is the sentence's."""
-    use_device(args.device)
+    use_device(args, args.device)
     family = find_model(args.model)
     if not issubclass(family, NeuralModel):
         raise UserError(f"{args.model} is no neural model, so it has no computation graph")

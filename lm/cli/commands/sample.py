@@ -26,7 +26,8 @@ def run(args: Namespace) -> None:
         return
     streams = model.streams(args.prefix, **args.options)
     if args.json:
-        say_json({"prefix": args.prefix, "samples": ["".join(pieces) for pieces in streams]})
+        samples = ["".join(pieces) for pieces in streams]
+        say_json({"prefix": args.prefix, "samples": samples} | model.compile_summary())
         return
     for index, pieces in enumerate(streams):
         _say_sample(model, index, pieces)
@@ -36,7 +37,8 @@ def _search(model: LanguageModel, args: Namespace) -> None:
     found = model.beam_search(args.prefix, **args.options)
     if args.json:
         samples, log_probs = [each.text for each in found], [each.log_prob for each in found]
-        say_json({"prefix": args.prefix, "samples": samples, "log_probs": log_probs})
+        found_json = {"prefix": args.prefix, "samples": samples, "log_probs": log_probs}
+        say_json(found_json | model.compile_summary())
         return
     for index, each in enumerate(found):
         _say_sample(model, index, iter([each.text]))

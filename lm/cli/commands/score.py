@@ -48,7 +48,7 @@ def run(args: Namespace) -> None:
         score = model.score(sentence)
         exact = _fractions(model, score) if args.exact else []
         if args.json:
-            reports.append(_report(score, exact))
+            reports.append(_report(score, exact) | model.compile_summary())
         else:
             say("\n" * bool(index), end="")
             _say_coloured(score, " " if model.vocabulary.kind == "word" else "")

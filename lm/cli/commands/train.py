@@ -39,8 +39,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if launched() <= 1:  # under mpiexec, each rank is given its own GPU later
-        use_device(args.device)
+    # Under mpiexec, each rank is given its own GPU later.
+    use_device(args, args.device if launched() <= 1 else None)
     try:
         model = (train_together if launched() else train)(
             args.model,
@@ -66,7 +66,7 @@ def report(model: LanguageModel, as_json: bool) -> None:
         internal = ("given", "split", "checksum")
         shown = {name: value for name, value in record.items() if name not in internal}
         about = {"model": model.name, "parameters": model.parameter_count}
-        say_json(about | shown | {"options": options})
+        say_json(about | shown | {"options": options} | model.compile_summary())
         return
     spent = f"{record['tokens']:,} tokens in {record['seconds']:.1f} s"
     fields = {

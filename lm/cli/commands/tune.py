@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> int:
-    use_device(args.device)
+    use_device(args, args.device)
     storage = args.storage or True
     best = tune(
         args.model, args.text, valid=args.valid, storage=storage, device=args.device, **args.options

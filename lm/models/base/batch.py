@@ -35,6 +35,20 @@ class Batch(NamedTuple):
         scored = None if self.scored is None else self.scored[which]
         return Batch(inputs, self.targets[which], scored, self.fresh)
 
+    def padded(self, rows: int) -> "Batch":
+        """With so many rows, each as long as its bucket, so that few shapes get compiled."""
+
+        def pad(x: np.ndarray) -> np.ndarray:
+            whole = np.zeros((rows, int(bucket(x.shape[1]))), x.dtype)
+            whole[: len(x), : x.shape[1]] = x
+            return whole
+
+        inputs = (
+            tuple(map(pad, self.inputs)) if isinstance(self.inputs, tuple) else pad(self.inputs)
+        )
+        scored = np.ones(self.targets.shape, bool) if self.scored is None else self.scored
+        return Batch(inputs, pad(self.targets), pad(scored), self.fresh)
+
     def unpadded(self, values: np.ndarray) -> np.ndarray:
         """From `values` with an entry for each target, those that aren't padding: (size, ...)."""
         return values[np.ones(self.targets.shape, bool) if self.scored is None else self.scored]
@@ -59,12 +73,13 @@ def histories(text: Text, positions: np.ndarray, width: int) -> np.ndarray:
     return within_line(history) if text.unit == "line" else history
 
 
-def pieces(text: Text, starts: np.ndarray, stops: np.ndarray) -> Batch:
-    """Row i predicts the tokens from starts[i] up to stops[i]. Short rows are padded at the end."""
+def pieces(text: Text, starts: np.ndarray, stops: np.ndarray, time: int = 0) -> Batch:
+    """Row i predicts the tokens from starts[i] up to stops[i], and is padded to at least `time`."""
     lengths = stops - starts
-    ids = tokens_at(text, starts[:, None] + np.arange(-1, lengths.max()))
-    scored = np.arange(lengths.max()) < lengths[:, None]
-    return Batch(ids[:, :-1], ids[:, 1:], None if scored.all() else scored)
+    time = max(time, lengths.max())
+    ids = tokens_at(text, starts[:, None] + np.arange(-1, time))
+    scored = np.arange(time) < lengths[:, None]
+    return Batch(ids[:, :-1].copy(), ids[:, 1:].copy(), None if scored.all() else scored)
 
 
 def units(text: Text) -> tuple[np.ndarray, np.ndarray]:
@@ -81,13 +96,21 @@ def cut_up(starts: np.ndarray, stops: np.ndarray, longest: int) -> tuple[np.ndar
     return cuts, np.minimum(cuts + longest, np.repeat(stops, counts))
 
 
-def by_length(lengths: np.ndarray, positions: int, fewest: int = 1) -> Iterator[np.ndarray]:
+BUCKETS = np.array([size << n for n in range(1, 30) for size in (2, 3)])  # 4, 6, 8, 12, 16, ...
+
+
+def bucket(lengths: Any) -> Any:
+    """Each length, rounded up to one of a few."""
+    return BUCKETS[np.searchsorted(BUCKETS, lengths)]
+
+
+def by_length(lengths: np.ndarray, positions: int) -> Iterator[np.ndarray]:
     """Bucketing: indices of rows in groups of like length, longest first, to save padding.
 
-    Once padded, a group fills at most `positions`, unless it takes more to have `fewest` rows.
+    Once padded, a group fills at most `positions`, unless one row does.
     """
     order = np.argsort(-lengths, kind="stable")
     while len(order):
-        rows = max(positions // int(lengths[order[0]]), fewest)
+        rows = max(positions // int(lengths[order[0]]), 1)
         yield order[:rows]
         order = order[rows:]

@@ -111,6 +111,13 @@ class LanguageModel:
             log_probs, state = self.advance(state, np.array([token]))
         return log_probs, state
 
+    def expect(self, steps: int, rows: int = 1) -> None:
+        """Prepare for about so many calls of `advance`."""
+
+    def compile_summary(self) -> dict[str, Any]:
+        """Whether generated code has done its work, and if not, why."""
+        return {"compiled": False, "not_compiled_because": "it is no neural model"}
+
     def all_log_probs(self, ids: np.ndarray) -> np.ndarray:
         """The whole distribution at each position of a short text (len(ids), V), for the audit."""
         return decoding.token_by_token(self, ids)

@@ -11,6 +11,7 @@ import numpy as np
 import minigrad as mg
 from lm.errors import UserError
 from lm.models.base.batch import Batch, Inputs, pieces
+from lm.models.base.compilation import Compilation
 from lm.models.base.hyperparameters import EmbeddingOptions, Settings, Task
 from lm.models.base.language_model import LanguageModel
 from lm.models.base.layers import weights
@@ -47,6 +48,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         super().__init__(vocabulary, unit, options)
         self.V = len(vocabulary)
         self.b: mg.Tensor | None = None  # the output's bias
+        self.compilation = Compilation()
         self._check_size()
         self.build()
         self.eval()  # dropout is on only while a trainer is at work
@@ -173,18 +175,17 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     # Scoring and drawing
 
+    def scoring(self) -> contextlib.AbstractContextManager:
+        """A block that records no graph and drops no units, even in the middle of training."""
+        return self._training_paused() if self.training else mg.no_grad()
+
     @contextlib.contextmanager
-    def scoring(self) -> Iterator[None]:
-        """Record no graph and drop no units, even in the middle of training."""
-        training = self.training
-        if training:
-            self.eval()
+    def _training_paused(self) -> Iterator[None]:
         try:
-            with mg.no_grad():
+            with self.eval().scoring():
                 yield
         finally:
-            if training:
-                self.train()
+            self.train()
 
     def all_log_probs(self, ids: np.ndarray) -> np.ndarray:
         """In one batch, as in training, which is where seeing the target would do its harm."""
@@ -197,6 +198,22 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """M, from `add_embeddings` or in an mg.nn.Embedding."""
         tables = (p for name, p in self.named_parameters() if name.split(".")[-1] == "M")
         return next((table.numpy() for table in tables), None)
+
+    def for_job(self, method: Callable, calls: float, shape: tuple[int, ...]) -> Callable:
+        """The method, compiled if so many calls on targets of this shape are worth it."""
+        return self.compilation.choose(method, calls, shape, self.parameter_count)
+
+    def expect(self, steps: int, rows: int = 1) -> None:
+        self.compilation.decoder = self.for_job(self.next_log_probs, steps, (rows,))
+
+    def step_log_probs(self, inputs: Inputs, state: State) -> tuple[np.ndarray, State]:
+        """`next_log_probs`, for `advance`."""
+        with self.scoring():
+            log_probs, state = (self.compilation.decoder or self.next_log_probs)(inputs, state)
+        return log_probs.numpy(), state
+
+    def compile_summary(self) -> dict[str, Any]:
+        return self.compilation.summary()
 
     def positions_at_once(self) -> int:
         """How many positions to score together: few enough that their logits stay small."""

@@ -4,25 +4,23 @@ Training, scoring and sampling all call the one `forward`, on pieces of differen
 model sees the same history in all three.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.models.base.batch import Batch, Inputs, by_length, cut_up, pieces, units
+from lm.models.base.batch import Batch, Inputs, cut_up, pieces, units
 from lm.models.base.mistakes import check_logits
 from lm.models.base.neural import NeuralModel, State, map_state
 from lm.text import BOUNDARY, Text
 
-FEWEST_ROWS = 32  # the fewest lines that are scored together, however long they are
+SHORTEST_PIECE, LONGEST_PIECE = 8, 64  # tokens of a row that are scored in one call
 ESTIMATE_PIECE = 1024  # tokens: validation reads a stream as a batch of pieces this long
 
 
 class SequenceModel(NeuralModel):
     """p(x_{t+1} | x_1 … x_t) = softmax(forward(x, state) at t)."""
-
-    longest_piece: ClassVar[int] = 2048  # how many tokens of a row to score in one call
 
     def forward(self, ids: np.ndarray, state: State = None) -> tuple[mg.Tensor, State]:
         """Read ids (batch, time): logits (batch, time, V), and the state after the last token.
@@ -60,29 +58,38 @@ class SequenceModel(NeuralModel):
 
     def _score(self, text: Text, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """The log-probability of each token, reading each of the ranges afresh."""
-        result = np.empty(len(text))
-        if len(text):
-            with self.scoring():
-                for rows in by_length(stops - starts, self.positions_at_once(), FEWEST_ROWS):
-                    self._score_rows(text, starts[rows], stops[rows], result)
+        result, order = np.empty(len(text)), np.argsort(starts - stops, kind="stable")
+        rows = max(min(len(order), self.positions_at_once() // SHORTEST_PIECE), 1)
+        with self.scoring():
+            for first in range(0, len(order) if len(text) else 0, rows):  # the longest first
+                group = np.resize(order[first : first + rows], rows)  # the last is filled up
+                self._score_rows(text, starts[group], stops[group], len(text), result)
         return result
 
     def _score_rows(
-        self, text: Text, starts: np.ndarray, stops: np.ndarray, result: np.ndarray
+        self, text: Text, starts: np.ndarray, stops: np.ndarray, job: int, result: np.ndarray
     ) -> None:
-        """Read rows as one batch, a piece at a time. A row is dropped when it reaches its end."""
+        """Read rows as one batch, a piece at a time. `job` tokens are read in such batches."""
         state = None
-        while len(starts):
-            time = min(max(self.positions_at_once() // len(starts), 1), self.longest_piece)
-            ends = np.minimum(starts + time, stops)
-            batch = pieces(text, starts, ends)
-            losses, state = self.token_losses(batch.inputs, batch.targets, state)
-            positions = starts[:, None] + np.arange(time)
-            result[positions[positions < ends[:, None]]] = -batch.unpadded(losses.numpy())
-            going = np.flatnonzero(ends < stops)
-            if 0 < len(going) < len(starts):
-                state = _rows_of(state, going)
-            starts, stops = ends[going], stops[going]
+        while True:
+            time = self._piece_length(len(starts), job)
+            shape = (len(starts), time)
+            token_losses = self.for_job(self.token_losses, job / (len(starts) * time), shape)
+            while 4 * np.count_nonzero(starts < stops) > len(starts):
+                ends = np.minimum(starts + time, stops)
+                batch = pieces(text, starts, ends, time)
+                losses, state = token_losses(batch.inputs, batch.targets, state)
+                positions = starts[:, None] + np.arange(time)
+                result[batch.unpadded(positions)] = -batch.unpadded(losses.numpy())
+                starts = ends
+            going = np.flatnonzero(starts < stops)  # most rows have ended, so leave them out
+            if not len(going):
+                return
+            state, starts, stops = _rows_of(state, going), starts[going], stops[going]
+            job = int((stops - starts).sum())
+
+    def _piece_length(self, rows: int, tokens: int) -> int:
+        return max(min(self.positions_at_once() // rows, LONGEST_PIECE, -(-tokens // rows)), 1)
 
     # Token by token. The rows share one State, in a list of one. If only some of them start a
     # new line, their histories differ in length, and from then on the list has a State for each.
@@ -95,10 +102,12 @@ class SequenceModel(NeuralModel):
         if self.unit == "line":
             ids = ids[np.flatnonzero(ids == BOUNDARY)[-1] :]
         ids = ids[-(self.receptive_field() or len(ids)) :]
-        state, time = None, min(self.positions_at_once(), self.longest_piece)
+        state, time = None, self._piece_length(1, len(ids))
         with self.scoring():
-            for start in range(0, len(ids), time):
-                log_probs, state = self.next_log_probs(ids[None, start : start + time], state)
+            whole = self.for_job(self.next_log_probs, len(ids) / time, (1, time))
+            for piece in np.split(ids[None], range(time, len(ids), time), axis=1):
+                read = whole if piece.size == time else mg.unfused()(self.next_log_probs)
+                log_probs, state = read(piece.copy(), state)
         return log_probs.numpy(), [state]
 
     def advance(self, state: list[State], ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
@@ -107,9 +116,8 @@ class SequenceModel(NeuralModel):
         if len(state) > 1:
             rows = [self.advance([own], ids[i : i + 1]) for i, own in enumerate(state)]
             return np.concatenate([row for row, _ in rows]), [own for _, (own,) in rows]
-        with self.scoring():
-            log_probs, after = self.next_log_probs(ids[:, None], state[0])
-        return log_probs.numpy(), [after]
+        log_probs, after = self.step_log_probs(ids[:, None], state[0])
+        return log_probs, [after]
 
     def select(self, state: list[State], rows: np.ndarray) -> list[State]:
         return [_rows_of(state[0], rows)] if len(state) == 1 else [state[row] for row in rows]

@@ -44,11 +44,13 @@ class WindowModel(NeuralModel):
         return self.batch_at(text, np.arange(len(text)))
 
     def log_probs(self, text: Text) -> np.ndarray:
-        result, size = np.empty(len(text)), self.positions_at_once()
+        result, size = np.empty(len(text)), min(self.positions_at_once(), len(text) or 1)
+        token_losses = self.for_job(self.token_losses, len(text) / size, (size,))
         with self.scoring():
             for start in range(0, len(text), size):
-                batch = self.batch_at(text, np.arange(start, min(start + size, len(text))))
-                losses, _ = self.token_losses(batch.inputs, batch.targets, None)
+                start = min(start, len(text) - size)  # the last overlaps, to keep the shape
+                batch = self.batch_at(text, np.arange(start, start + size))
+                losses, _ = token_losses(batch.inputs, batch.targets, None)
                 result[start : start + size] = -losses.numpy()
         return result
 
@@ -64,8 +66,7 @@ class WindowModel(NeuralModel):
         history = np.concatenate([state[:, 1:], ids[:, None]], axis=1)
         if self.unit == "line":
             history = within_line(history)
-        with self.scoring():
-            return self.next_log_probs(self.inputs_for(history), None)[0].numpy(), history
+        return self.step_log_probs(self.inputs_for(history), None)[0], history
 
     def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return state[rows]

@@ -57,9 +57,11 @@ class ParallelTrainer(Trainer):
         # Dropout differs between ranks, and a resumed run needs only the step to draw it again.
         mg.seed(self.options.seed << 96 | self.steps << 32 | self.group.rank)
         self.optimizer.zero_grad()
-        state = None if batch.fresh else self.state
+        if batch.fresh:
+            self.state = None
         if own.size:
-            loss, self.state = self.forward_and_backward(own.inputs, own.targets, own.scored, state)
+            both_passes = self.compiled.for_shape(batch.targets.shape)
+            loss, self.state = both_passes(own.inputs, own.targets, own.scored, self.state)
             self._pack(loss.item(), weight=own.size / batch.size)
         else:
             self.buffer[:], self.state = 0, None
@@ -70,9 +72,10 @@ class ParallelTrainer(Trainer):
         self.tokens += own.size
         return mg.tensor(self.loss[0], device="cpu")
 
-    def forward_and_backward(
+    def update(
         self, inputs: Inputs, targets: np.ndarray, scored: np.ndarray | None, state: State
     ) -> tuple[mg.Tensor, State]:
+        """Only the two passes: the optimizer has to wait for the other ranks' gradients."""
         loss, state = self.model.batch_loss(Batch(inputs, targets, scored), state)
         loss.backward()
         return loss, map_state(mg.Tensor.detach, state)

@@ -1,0 +1,36 @@
+"""The compiler: it runs a function once on stand-ins for its arrays, and generates code for that.
+
+    record     recording, tracers, functions: the function's array code becomes a graph (ir)
+    guard      guards, purity: what must hold for a later call to do the same
+    simplify   simplify: a few rewrites, mostly of the products in a loop
+    schedule   schedule: the values are fused into kernels, and put in order
+    plan       calls, memory: the work is shared among threads, and memory by lifetime
+    emit       loops, products: LLVM code for each kernel
+    run        program, threads: one native call walks the table of kernels, on every core
+
+The engine never depends on it for a result. docs/compiler.md follows one function through it.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from minigrad.core import acceleration
+
+
+def compile(function: Callable) -> Any:
+    """A function that does what this one does, by generated code where that is sure to be right.
+
+    It may be a forward pass, or a whole step with `backward()` and `optimizer.step()`. Otherwise it
+    runs plainly, and its `report()` says why.
+    """
+    return importlib.import_module("minigrad.compiler.compiled").Compiled(function)
+
+
+def _compiled_once(function: Callable) -> Callable:
+    if "compiled" not in vars(function):
+        vars(function)["compiled"] = compile(function)
+    return vars(function)["compiled"]
+
+
+acceleration.compiler = _compiled_once

@@ -1,0 +1,102 @@
+"""What each primitive means, in NumPy. It gives the values that a recording turns out to need."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.compiler.ir import Graph, Value, ancestors, elementwise
+from minigrad.compiler.layouts import Layout, strided
+
+
+class Hole(NamedTuple):
+    """Stands for args[index] among the arguments of a call."""
+
+    index: int  # type: ignore[assignment]
+
+
+class Call:
+    """A NumPy function with all its arguments but the arrays. `part` picks one of its results."""
+
+    def __init__(self, function: Callable, args: tuple, kwargs: dict, part: int | None = None):
+        self.function, self.args, self.kwargs, self.part = function, args, kwargs, part
+        self.key = (function, repr(args), repr(kwargs), part)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self.key == other.key
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
+        def fill(arg: Any) -> Any:
+            return arrays[arg.index] if isinstance(arg, Hole) else arg
+
+        result = self.function(*map_leaves(fill, self.args), **map_leaves(fill, self.kwargs))
+        return result if self.part is None else result[self.part]
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """The same lists, tuples and dicts, with everything else in them changed."""
+    if type(tree) in (list, tuple):
+        return type(tree)([map_leaves(change, part) for part in tree])
+    if type(tree) is dict:
+        return {key: map_leaves(change, part) for key, part in tree.items()}
+    return change(tree)
+
+
+def evaluate(graph: Graph, wanted: Sequence[Value], known: dict[Value, Any]) -> list[np.ndarray]:
+    """The wanted values, given the inputs among those known. Others are dropped once used."""
+    order = ancestors(wanted, known)
+    uses = Counter([*wanted, *(arg for value in order for arg in value.args)])
+    found = dict(known)
+    with np.errstate(all="ignore"):
+        for value in order:
+            found[value] = np.asarray(_compute(graph, value, [found[arg] for arg in value.args]))
+            for arg in value.args:
+                uses[arg] -= 1
+                if not uses[arg]:
+                    del found[arg]
+    return [found[value] for value in wanted]
+
+
+def _compute(graph: Graph, value: Value, args: list[np.ndarray]) -> Any:
+    match value.op:
+        case "const":
+            return value.number
+        case "data":
+            return graph.data[value]
+        case "iota":
+            return np.arange(value.size, dtype=value.dtype)
+        case "view":
+            return strided(np.ascontiguousarray(args[0]), value.attr)
+        case "reduce":
+            ufunc, axes = value.attr
+            return getattr(np, ufunc).reduce(args[0], axes, value.dtype, keepdims=True)
+        case "scan":
+            ufunc, (axis,) = value.attr
+            return getattr(np, ufunc).accumulate(args[0], axis, value.dtype)
+        case "matmul":
+            return args[0] @ args[1]
+        case "gather":
+            return args[0].ravel()[_positions(value.attr) + args[1]]
+        case "scatter":
+            total = args[0].flatten()
+            np.add.at(total, _positions(value.attr) + args[1], args[2])
+            return total.reshape(value.shape)
+        case "join":
+            covered, places = value.attr
+            whole = args[0].flatten() if covered else np.empty(value.size, value.dtype)
+            for place, piece in zip(places, args[covered:], strict=True):
+                strided(whole, place)[...] = piece
+            return whole.reshape(value.shape)
+        case "call":
+            return value.attr(args)
+    return elementwise(value.op, value.dtype, args)
+
+
+def _positions(layout: Layout) -> np.ndarray:
+    grids = np.indices(layout.shape, sparse=True)
+    along = [i * stride for i, stride in zip(grids, layout.strides, strict=True)]
+    return sum(along, np.array(layout.offset))

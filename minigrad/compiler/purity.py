@@ -1,0 +1,72 @@
+"""Watch a function as it is recorded, for calls whose effects a replay would leave out."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType, ModuleType
+from typing import Any
+
+from minigrad.compiler.source import is_library, users_line
+from minigrad.compiler.trace import Trace
+
+# Built-in functions and methods that depend on their arguments alone, and change nothing else.
+PURE_MODULES = {"builtins", "math", "_operator", "itertools", "_functools", "_abc", "numpy", "re"}
+IMPURE = {"print", "input", "open", "exec", "eval", "breakpoint", "globals", "tofile", "fromfile"}
+# Python's own modules that the engine calls.
+HELPERS = {"contextlib", "functools", "weakref", "_weakrefset", "abc", "enum", "copy", "copyreg"}
+HELPERS |= {"collections", "typing", "dataclasses", "inspect", "linecache", "sysconfig", "minigrad"}
+ENGINE = ("minigrad.core", "minigrad.ops", "minigrad.compiler", "minigrad.backend", "numpy")
+
+
+def _is_pure(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    if owner is None or isinstance(owner, ModuleType):
+        module = function.__module__ or ""
+    else:
+        kind = owner if isinstance(owner, type) else type(owner)
+        module = next((k for k in kind.__mro__ if function.__name__ in vars(k)), kind).__module__
+    package = module.partition(".")[0]
+    known = package in PURE_MODULES or package == "collections"
+    return known and "random" not in module and function.__name__ not in IMPURE
+
+
+@contextmanager
+def watching(trace: Trace) -> Iterator[dict[CodeType, Any]]:
+    """Stop the trace at a `print`, a look at the clock, and the like.
+
+    Gives the code that ran outside the engine; with its global variables, if it is the user's.
+    """
+    ran: dict[CodeType, Any] = {}
+    trusted: dict[int, bool] = {}  # by the id of a frame's globals
+
+    def on_event(frame: Any, event: str, function: Any) -> None:
+        if trusted.get(id(frame.f_globals)) or event not in ("call", "c_call"):
+            return
+        module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        library = is_library(module, code.co_filename)
+        is_helper = library and module.partition(".")[0] in HELPERS
+        if module.startswith(ENGINE) or (is_helper and not module.startswith("minigrad")):
+            trusted[id(frame.f_globals)] = True
+        elif event == "call":
+            ran[code] = None if library else frame.f_globals
+        elif not is_helper and not _is_pure(function) and not _inside_helper(frame):
+            trace.stop(f"it calls {function.__name__}()", users_line(frame))
+
+    before: Any = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        yield ran
+    finally:
+        sys.setprofile(None)
+        before.enable() if hasattr(before, "enable") else sys.setprofile(before)  # cProfile, or not
+
+
+def _inside_helper(frame: Any) -> bool:
+    """Whether the compiler itself made this call, as when it reads a line for its report."""
+    while frame and is_library(
+        module := frame.f_globals.get("__name__") or "", frame.f_code.co_filename
+    ):
+        if module.startswith("minigrad.compiler"):
+            return True
+        frame = frame.f_back
+    return False

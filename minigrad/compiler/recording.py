@@ -1,0 +1,344 @@
+"""Run a function once on stand-ins, and write the Python that repeats that call without it."""
+
+import builtins
+import contextlib
+import contextvars
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad import backend
+from minigrad.compiler import layouts, purity
+from minigrad.compiler.guards import Guards
+from minigrad.compiler.ir import Graph, Value, ancestors
+from minigrad.compiler.standins import StandIns, made_real
+from minigrad.compiler.surroundings import MISSING, Place, is_plain
+from minigrad.compiler.tape import Tape
+from minigrad.compiler.trace import Trace
+from minigrad.compiler.tracers import Number, Tracer, current, real
+from minigrad.core import random, versions
+from minigrad.core.graph import Node, clock
+from minigrad.core.modes import Event, mode, using
+from minigrad.core.tensors import Tensor
+
+MISS, FAILED = object(), object()  # a guard failed before the program ran; an assumption, in it
+
+TEMPLATE = """\
+def replay(function, args, kwargs, program):
+    try:
+{guards}
+{numbers}
+        if program is None: return None
+        inputs = [{inputs}]
+{aliases}
+    except Exception:
+        return MISS
+    arrays = program.allocate(inputs)
+    try:
+        program.run(arrays)
+    finally:  # even after Ctrl-C: the weights have changed, so the step counts must
+        if program.finished.value:
+            [{outputs}] = arrays[{count}:{end}]
+{effects}
+    return result if program.finished.value else FAILED
+"""
+
+
+class CannotReplay(Exception):
+    pass
+
+
+class Recording:
+    """After `run`, either `trace.stopped` says why the call can't be repeated, and the function
+    has had all its effects; or it has had none yet, and `replay` is ready."""
+
+    def __init__(self, graph: Graph, seen: dict[str, set], name: str, compile: Callable) -> None:
+        self.trace, self.name = Trace(graph), name
+        self.source = self.trace.source
+        self.stand_ins = StandIns(self.trace, seen)
+        self.result: Any = None
+        self.assigned: list[tuple[Place, Any]] = []
+        self.started = next(clock)
+        self.met: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self.expected: set[Any] = set()  # the blocks that outlive the call, as far as we know
+        self.made: dict[int, str] = {}  # the variables of the new objects that it hands out
+        self.effects: list[str] = []
+        self.tape = Tape(self.trace, self.started, name, compile)
+
+    def run(self, function: Callable, args: tuple, kwargs: dict, ran: dict | None = None) -> None:
+        """`ran` is the code that an earlier call like this one ran, which saves watching it."""
+        self.roots: dict[str, Any] = {"function": function, "args": args, "kwargs": kwargs}
+        self.random_state = random.generator().bit_generator.state
+        try:
+            self.stand_ins.put_in(self.roots)
+            if self.stand_ins.on_gpu:
+                self.trace.stop("no code is generated for the GPU", self.name)
+                self.stand_ins.restore()
+            self._call(purity.watching(self.trace) if ran is None else contextlib.nullcontext(ran))
+            self.assigned = list(self.stand_ins.assignments())
+            if not self.trace.stopped:
+                return self._write_replay()
+        except CannotReplay as error:
+            return self.abandon(str(error), undone=True)
+        except BaseException as error:
+            if isinstance(error, Exception) or self.trace.stopped:
+                self.abandon("it raised an error")
+            else:  # after Ctrl-C, it is as if the call had never begun
+                self.stand_ins.restore()
+            raise
+        self.abandon("")
+
+    def _call(self, watching: Any) -> None:
+        def call() -> None:
+            current.set(self.trace)
+            random.drawer.set(self.trace.draw)
+            with using(fusing=False, observers=(self._observe,)), watching as self.ran:
+                self.result = self.roots["function"](*self.roots["args"], **self.roots["kwargs"])
+
+        contextvars.copy_context().run(call)  # so that those settings can't outlast it
+
+    def _observe(self, event: Event) -> None:
+        if event.phase == "backward" and event.node and event.node.order < self.started:
+            self.trace.stop("it backpropagates into a graph that was made outside it")
+        for arg in event.args:
+            if type(arg) is np.ndarray:
+                self.met[id(arg)] = arg
+
+    def abandon(self, reason: str, undone: bool = False) -> None:
+        """Finish this call without a program."""
+        for place, value in self.assigned if undone else ():
+            if value is not MISSING:
+                place.set(value)
+        self.trace.stop(reason, self.name)
+        self.stand_ins.settle()
+        self.result = made_real(self.result)
+        for thing in gc.get_objects():  # the function may have put its tensors anywhere
+            if issubclass(type(thing), Tensor) and type(getattr(thing, "array", None)) is Tracer:
+                if self.trace.owns(thing.array):
+                    thing.array = np.asarray(real(thing.array))
+            elif type(thing) is Node and thing.order > self.started:
+                thing.out, thing.args = made_real(thing.out), made_real(thing.args)
+
+    # Writing the replay
+
+    def _write_replay(self) -> None:
+        trace, disturbed = self.trace, self.stand_ins.disturbed()
+        self.stand_ins.restore()
+        if disturbed:
+            raise CannotReplay(f"it draws from, adds to or takes from {disturbed}")
+        guards = self.guards = Guards(self.stand_ins, self.source, self.ran)
+        guards.learn(place.key for place, _ in self.assigned if type(place.key) is str)
+        guards.require(f"mode.get().recording is {mode.get().recording} and get_device() == 'cpu'")
+        guards.roots(self.roots)
+        if guards.iterator:
+            raise CannotReplay(f"it can take items from the iterator {guards.iterator}")
+        self.tape.leaves = guards.tensors
+        assignments = [
+            f"{self._target(place)} = {self._rebuilt(new)}" for place, new in self.assigned
+        ]
+        result = self._rebuilt(self.result)
+        self.updates = {v: b.value for v, b in trace.inputs.items() if b.value is not v}
+        self._check_nothing_escaped()
+        self.outputs = list(self.source.outputs)
+        self.assumptions = list(trace.assumptions)
+        wanted = [*self.outputs, *self.assumptions, *self.updates, *self.updates.values()]
+        wanted += self.tape.values()
+        self.inputs = [value for value in ancestors(wanted) if value.op == "input"]
+        self.key = (
+            *self.inputs,
+            0,
+            *wanted,
+            len(self.outputs),
+            len(self.assumptions),
+            self.tape.is_used,
+        )
+        if problem := self.tape.close(self.inputs, self.updates, self.stand_ins.tracers):
+            raise CannotReplay(problem)
+        self._guard_hidden_tensors()
+        self._assemble(
+            [*self.source.after, *self._noting(), *self.effects, *assignments, f"result = {result}"]
+        )
+
+    def _target(self, place: Any) -> str:
+        if (id(place.owner), place.key) not in self.guards.entered:
+            raise CannotReplay(f"it changes {place.path}")
+        return self.guards.expression(place)
+
+    def _rebuilt(self, value: Any) -> str:
+        """An expression for a result, or for something that the function assigned."""
+        if type(value) is Number and value.trace is self.trace:
+            return value.name
+        if type(value) is Tracer:
+            return self._array(value) + "[()]" * value.is_scalar
+        if id(value) in self.made or (
+            id(value) in self.guards.variables and not isinstance(value, tuple)
+        ):
+            return self.made.get(id(value)) or self.guards.variables[id(value)]
+        if is_plain(value) and not isinstance(value, tuple):
+            return self.source.constant(value)
+        if type(value) is np.ndarray or type(value) is Tensor:
+            expression = self._tensor(value) if isinstance(value, Tensor) else self._array(value)
+        elif type(value) is dict:
+            expression = (
+                "{"
+                + "".join(f"{self._rebuilt(k)}: {self._rebuilt(v)}, " for k, v in value.items())
+                + "}"
+            )
+        elif type(value) in (list, tuple) or hasattr(value, "_make"):
+            items = "".join(f"{self._rebuilt(item)}, " for item in value)
+            maker = "" if type(value) is tuple else self.source.constant(type(value))
+            expression = f"[{items}]" if type(value) is list else f"{maker}({items})"
+        else:
+            raise CannotReplay(
+                f"it makes and keeps a {type(value).__name__}"
+                if value is not MISSING
+                else "it deletes a variable"
+            )
+        name = self.made[id(value)] = f"m{len(self.made)}"
+        self.effects.append(f"{name} = {expression}")
+        return name
+
+    def _array(self, array: Any) -> str:
+        trace = self.trace
+        if not trace.owns(array):
+            if id(array) in self.met and self.met[id(array)].base is not None:
+                raise CannotReplay("it hands out a view of an array that it wasn't given")
+            return self.source.output(trace.graph.copy(trace.lift(array)))
+        block = array.block
+        self.expected.add(block)
+        if block.outside is not None:
+            (value,) = [value for value, own in trace.inputs.items() if own is block]
+            whole = self._input(value)
+        elif array.size < block.under.size:  # a part, such as a last state, needn't keep the rest
+            return self._output_for((block, array.layout), trace.lift(array))
+        else:
+            whole = self._output_for(block, block.value)
+        is_whole = array.layout == layouts.dense(block.under.shape)
+        return whole if is_whole else f"strided({whole}, {self.source.constant(array.layout)})"
+
+    def _output_for(self, owner: Any, value: Value) -> str:
+        """Equal values are one value to the graph, but two arrays must not share memory."""
+        owners = vars(self).setdefault("owners", {})
+        while owners.setdefault(value, owner) != owner:
+            value = self.trace.graph.copy(value)
+        return self.source.output(value)
+
+    def _tensor(self, tensor: Tensor) -> str:
+        array = self._array(tensor.array)
+        if tensor.grad is not None or (tensor.node is not None and tensor.node.watcher):
+            raise CannotReplay("it hands out a new tensor that keeps its gradient")
+        if tensor.node is None:
+            made = f"Tensor({array}, {tensor.requires_grad})"
+        elif self.tape.is_freed(tensor):
+            made = f"Tensor({array}, True, {self.source.constant(self.tape.freed(tensor))})"
+        else:
+            made = self._differentiable(tensor, array)
+        return made if tensor.name is None else f"{made}.named({tensor.name!r})"
+
+    def _differentiable(self, tensor: Tensor, array: str) -> str:
+        if not self.tape.is_used:
+            self.effects.append("saved = SAVE")  # filled in once the whole tape is known
+        if problem := self.tape.add(tensor, self.expected):
+            raise CannotReplay(problem)
+        return f"tape.result({len(self.tape.results) - 1}, {array}, saved)"
+
+    def _input(self, value: Value) -> str:
+        trace = self.trace
+        if value in trace.drawn:
+            return trace.drawn[value]
+        if value not in trace.inputs:
+            return (
+                f"array([{', '.join(n.name for n in trace.numbers[value.attr])}], {value.attr!r})"
+            )
+        tracers = self.stand_ins.tracers
+        key = next(key for key, tracer in tracers.items() if tracer.block is trace.inputs[value])
+        if key not in self.guards.variables:
+            raise CannotReplay(f"it reaches {value.attr} by a way that can't be checked")
+        is_dense = self.stand_ins.objects[key].flags.c_contiguous
+        return self.guards.variables[key] if is_dense else f"span({self.guards.variables[key]})"
+
+    def _check_nothing_escaped(self) -> None:
+        def escaped() -> bool:
+            return any(b.outside is None and b not in self.expected for b in self.trace.blocks)
+
+        if escaped() and (gc.collect() or True) and escaped():
+            raise CannotReplay("it keeps an array somewhere that can't be seen, such as in a cache")
+
+    def _guard_hidden_tensors(self) -> None:
+        """An array that ops met, and that is still there, belongs to something we couldn't see."""
+        self.hidden = [
+            weakref.ref(a) for a in self.met.values() if id(a) not in self.tape.constants
+        ]
+        if self.hidden:
+            intact = f"(v := ref()) is not None and not changed_since({self.started}, v)"
+            self.guards.require(f"all({intact} for ref in {self.source.constant(self.hidden)})")
+
+    def finish(self) -> None:
+        """Let go of what the call made, which shows which of those arrays were only its own."""
+        self.result, self.assigned = None, []
+        self.hidden[:] = [ref for ref in self.hidden if ref() is not None]
+
+    def _noting(self) -> list[str]:
+        return ["note_change(written)"] if self.updates else []
+
+    def _assemble(self, effects: list[str]) -> None:
+        inputs = {value: self._input(value) for value in self.inputs}
+        aliases = []
+        if self.updates:  # the kernels take it that nothing else shares the memory that they change
+            variables = [self._input(v).removeprefix("span(").rstrip(")") for v in self.updates]
+            others = [
+                text.removeprefix("span(").rstrip(")")
+                for v, text in inputs.items()
+                if v in self.trace.inputs and v not in self.updates
+            ]
+            blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in variables)
+            aliases = [
+                f"written = {{{blocks}}}",
+                f"if len(written) < {len(variables)}: return MISS",
+                *[f"if not {x}.flags.writeable: return MISS" for x in variables],
+                f"if not written.isdisjoint(map(block, [{', '.join(others)}])): return MISS",
+            ]
+        if self.tape.is_used:
+            tensors = ", ".join(self.guards.variables[id(x)] for x in self.guards.tensors)
+            numbers = ", ".join(number.name for number in self.tape.numbers)
+            save = f"tape.save(program, arrays, kept, [{tensors}], [{numbers}])"
+            effects = [line.replace("saved = SAVE", f"saved = {save}") for line in effects]
+            aliases += ["kept = tape.private(inputs)"]
+        text = TEMPLATE.format(
+            guards=_indented(self.guards.lines, 2),
+            numbers=_indented(self.source.before, 2),
+            inputs=", ".join(inputs.values()),
+            aliases=_indented(aliases, 2),
+            outputs=", ".join(self.source.outputs.values()),
+            count=len(inputs),
+            end=len(inputs) + len(self.outputs),
+            effects=_indented(effects, 3),
+        )
+        names: dict[str, Any] = (
+            self.source.names | NAMES | {"tape": self.tape, "rng": random.generator()}
+        )
+        exec(builtins.compile(text, f"<replay of {self.name}>", "exec"), names)
+        self.text = text
+        self.replay: Callable = names["replay"]
+
+
+NAMES: dict[str, Any] = {
+    "MISS": MISS,
+    "FAILED": FAILED,
+    "Tensor": Tensor,
+    "array": np.array,
+    "mode": mode,
+    "get_device": backend.get_device,
+    "span": layouts.span,
+    "strided": layouts.strided,
+    "block": versions.block,
+    "note_change": versions.note_change,
+    "changed_since": versions.changed_since,
+}
+
+
+def _indented(lines: list[str], depth: int) -> str:
+    return "\n".join("    " * depth + line for line in lines)

@@ -1,0 +1,62 @@
+"""Indexing, and its derivative, which puts each gradient back where the value came from."""
+
+from typing import Any
+
+from minigrad.backend import Array, raw
+from minigrad.core.indexing import Sparse, checked_ids, dense
+from minigrad.core.operation import movement
+from minigrad.core.tensors import Tensor
+
+
+@movement
+def getitem(x: Array, index: tuple) -> Array:
+    """y = x[index]
+
+    ∂L/∂x = scatter(g, [index])
+    """
+    return x[index]
+
+
+@getitem.backward
+def _(grad: Array, out: Array, x: Array, index: tuple) -> Any:
+    return spread(grad, index, x.shape)
+
+
+@movement
+def scatter(values: Array, index: tuple, shape: tuple[int, ...]) -> Array:
+    """y = scatter(values, [index])
+
+    ∂L/∂values = g[index]
+
+    Zeros of this shape, with the values added at the index.
+    """
+    return dense(Sparse(values, index, shape))
+
+
+@scatter.backward
+def _(grad: Array, out: Array, values: Array, index: tuple, shape: tuple[int, ...]) -> Array:
+    return getitem(grad, index)
+
+
+def spread(grad: Array, index: tuple, shape: tuple[int, ...]) -> Any:
+    """`scatter`, for a VJP: it stays sparse, unless it has to be differentiated in its turn."""
+    return (scatter if isinstance(grad, Tensor) else Sparse)(grad, index, shape)
+
+
+def embedding(table: Array, ids: Any) -> Array:
+    """Rows of a table (V, d), by their ids (...) -> (..., d). An id outside it is an error."""
+    return _embedding(table, checked_ids(ids, len(table), f"embedding in {table.shape}: the ids"))
+
+
+@movement
+def _embedding(table: Array, ids: Array) -> Array:
+    """y = table[ids]
+
+    ∂L/∂table = scatter(g, ids)
+    """
+    return table.take(ids, axis=0)
+
+
+@_embedding.backward
+def _(grad: Array, out: Array, table: Array, ids: Array) -> Any:
+    return spread(grad, (raw(ids),), table.shape)
