@@ -37,13 +37,16 @@ def replay(function, args, kwargs, program):
     except Exception:
         return MISS
     arrays = program.allocate(inputs)
+    [{outputs}] = arrays[{count}:{end}]
     try:
         program.run(arrays)
-    finally:  # even after Ctrl-C: the weights have changed, so the step counts must
-        if program.finished.value:
-            [{outputs}] = arrays[{count}:{end}]
+        if not program.finished.value: return FAILED
 {effects}
-    return result if program.finished.value else FAILED
+        return result
+    except BaseException:  # such as Ctrl-C. If the weights have changed, the step counts must too
+        if not program.finished.value: raise
+{effects}
+        raise
 """
 
 
@@ -315,7 +318,7 @@ class Recording:
             outputs=", ".join(self.source.outputs.values()),
             count=len(inputs),
             end=len(inputs) + len(self.outputs),
-            effects=_indented(effects, 3),
+            effects=_indented(effects, 2),
         )
         names: dict[str, Any] = (
             self.source.names | NAMES | {"tape": self.tape, "rng": random.generator()}
