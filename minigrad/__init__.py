@@ -14,6 +14,7 @@ from minigrad.core.operation import op
 from minigrad.core.random import get_rng_state, seed, set_rng_state
 from minigrad.core.sizing import shapes_only
 from minigrad.core.tensors import Tensor
+from minigrad.core.traits import Traits
 from minigrad.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
 from minigrad.files import load, replacing, save
 from minigrad.ops.activations import (
@@ -35,7 +36,7 @@ from minigrad.ops.indexing import embedding
 from minigrad.ops.layers import affine, dropout, layer_norm
 from minigrad.ops.losses import affine_cross_entropy, cross_entropy
 from minigrad.ops.pooling import avg_pool1d, max_pool1d, running_max, running_mean
-from minigrad.ops.recurrent import gru, lstm, rnn
+from minigrad.ops.recurrent import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
 from minigrad.ops.reductions import argmax, cummax, cumsum, logsumexp, max, mean, min, sum
 from minigrad.ops.shapes import (
     broadcast_to,

@@ -65,8 +65,8 @@ def watch_for_anomalies(forward: bool) -> Iterator[None]:
                 error = _error(event, what, line, [source, *discarded])
                 error.discarded = discarded
                 raise error
-        if event.op.name == "where":
-            branch = f"the where at {line}" if line else "a where"
+        if event.op.traits.selects:
+            branch = f"the {event.op.name} at {line}" if line else f"a {event.op.name}"
         if branch:
             branches.update({p.order: branch for p in node.parents if isinstance(p, Node)})
 

@@ -228,3 +228,10 @@ for cell, gates, states in (
     unbiased = [(2, 3, 1), *[(2, 2)] * states, (*gates, 1, 2), (*gates, 2, 2)]
     add(cell.name, cell, *unbiased, (*gates, 2))
     add(f"{cell.name}-no-bias", cell, *unbiased)
+    add(
+        f"{cell.name}_cell",
+        getattr(recurrent, f"{cell.name}_cell"),
+        (2, 1),
+        *unbiased[1:],
+        (*gates, 2),
+    )

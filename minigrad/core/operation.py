@@ -21,6 +21,7 @@ from minigrad.core.graph import GraphError, Node
 from minigrad.core.modes import Event, mode, scope, unfused
 from minigrad.core.subgraph import run_with_vjp
 from minigrad.core.tensors import OPS, Tensor
+from minigrad.core.traits import Traits
 
 VJP = Callable[..., Any]
 
@@ -32,6 +33,7 @@ class Op:
         functools.update_wrapper(self, forward)
         self.forward, self.name = forward, forward.__name__.strip("_")
         self.moves_values = moves_values  # it only rearranges or converts, as `reshape` does
+        self.traits = Traits()  # how it is drawn
         self.built_in = False  # see `built_in`, below
         self.joint_vjp: VJP | None = None  # gives every input's gradient at once
         self.vjps: dict[int, VJP] = {}  # or there is one for each input, by position

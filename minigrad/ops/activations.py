@@ -7,6 +7,7 @@ import numpy as np
 from minigrad.backend import Array
 from minigrad.core.operands import accurate_sum
 from minigrad.core.operation import primitive
+from minigrad.core.traits import Traits
 from minigrad.ops.elementwise import where
 from minigrad.ops.reductions import as_floats, sum
 
@@ -135,6 +136,7 @@ def maxout(x: Array, pieces: int = 2) -> Array:
     return x.reshape(*x.shape[:-1], x.shape[-1] // pieces, pieces).max(axis=-1)
 
 
+@Traits(stepwise=["x"])
 @primitive
 def softmax(x: Array, axis: int = -1) -> Array:
     """y = softmax(x)

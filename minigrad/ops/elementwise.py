@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.backend import Array
 from minigrad.core.operation import primitive
+from minigrad.core.traits import Traits
 
 
 @primitive
@@ -114,6 +115,7 @@ def _(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return where(out == b, grad, 0) - where(a == b, grad, 0) / 2
 
 
+@Traits(selects=True)
 @primitive
 def where(condition: Array, a: Array, b: Array) -> Array:
     """y = where(condition, a, b)

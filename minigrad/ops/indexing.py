@@ -6,6 +6,7 @@ from minigrad.backend import Array, raw
 from minigrad.core.indexing import Sparse, checked_ids, dense
 from minigrad.core.operation import movement
 from minigrad.core.tensors import Tensor
+from minigrad.core.traits import Traits
 
 
 @movement
@@ -48,6 +49,7 @@ def embedding(table: Array, ids: Any) -> Array:
     return _embedding(table, checked_ids(ids, len(table), f"embedding in {table.shape}: the ids"))
 
 
+@Traits(title="lookup", stepwise=["ids"], ids="ids")
 @movement
 def _embedding(table: Array, ids: Array) -> Array:
     """y = table[ids]

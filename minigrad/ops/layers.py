@@ -8,11 +8,13 @@ from minigrad.core.fusion import composite
 from minigrad.core.operation import primitive
 from minigrad.core.random import random_bits
 from minigrad.core.tensors import Tensor
+from minigrad.core.traits import Traits
 from minigrad.ops.arithmetic import as_rows, matmul
 from minigrad.ops.elementwise import sqrt
 from minigrad.ops.reductions import mean
 
 
+@Traits(stepwise=["x"])
 @primitive
 def affine(x: Array, W: Array, b: Array = None) -> Array:
     """y = x @ W + b
@@ -74,6 +76,7 @@ def _dropout_mask(x: Array, shape: tuple[int, ...], p: float) -> Array:
     return (uniform >= p).astype(x.dtype) * (1 / (1 - p))
 
 
+@Traits(stepwise=["x", "mask"])
 @primitive
 def _dropout(x: Array, mask: Array) -> Array:
     """y = x · mask
@@ -88,6 +91,7 @@ def _(grad: Array, out: Array, x: Array, mask: Array) -> Array:
     return grad * mask
 
 
+@Traits(stepwise=["x"])
 @composite
 def layer_norm(x: Array, gain: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
     """y = gain · u + bias, where u = (x − mean(x)) / s, s = sqrt(var(x) + eps)

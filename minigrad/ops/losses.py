@@ -8,6 +8,7 @@ from minigrad import backend
 from minigrad.backend import Array, raw
 from minigrad.core.fusion import composite
 from minigrad.core.indexing import checked_ids
+from minigrad.core.traits import Traits
 from minigrad.ops.activations import log_softmax
 from minigrad.ops.elementwise import where
 from minigrad.ops.layers import affine
@@ -36,6 +37,7 @@ def cross_entropy(logits: Array, targets: Any, reduction: str = "mean") -> Array
     return _cross_entropy(logits, targets, reduction)
 
 
+@Traits(title="cross-entropy", stepwise=["logits", "targets"], ids="targets")
 @composite
 def _cross_entropy(logits: Array, targets: Array, reduction: str) -> Array:
     """y = −Σ log(softmax(logits))[targets] / n

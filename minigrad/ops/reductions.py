@@ -9,6 +9,7 @@ from minigrad import backend
 from minigrad.backend import Array, raw, xp
 from minigrad.core.operands import accurate_sum
 from minigrad.core.operation import primitive
+from minigrad.core.traits import Traits
 from minigrad.ops.elementwise import exp
 from minigrad.ops.indexing import spread
 from minigrad.ops.shapes import broadcast_to, flip
@@ -144,6 +145,7 @@ def _(grad: Array, out: Array, x: Array, axis: int | None) -> Array:
     return flip(cumsum(flip(grad, axis), axis), axis).reshape(x.shape)
 
 
+@Traits(title="running max")
 @primitive
 def cummax(x: Array, axis: int = 0) -> Array:
     """y = cummax(x)

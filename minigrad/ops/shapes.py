@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.core.operation import movement, primitive
+from minigrad.core.traits import Traits
 
 
 def _integers(sizes: Any) -> Any:
@@ -22,6 +23,7 @@ def along(axis: int, x: Array, index: Any) -> tuple:
     return (slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)
 
 
+@Traits(plumbing=True)
 @movement
 def identity(x: Array) -> Array:
     """y = x
@@ -33,6 +35,7 @@ def identity(x: Array) -> Array:
     return x
 
 
+@Traits(plumbing=True)
 @movement
 def broadcast_to(x: Array, shape: Any) -> Array:
     """y = broadcast(x, shape)
@@ -42,6 +45,7 @@ def broadcast_to(x: Array, shape: Any) -> Array:
     return np.broadcast_to(x, _integers(shape))
 
 
+@Traits(plumbing=True)
 @movement
 def astype(x: Array, dtype: Any) -> Array:
     """y = astype(x, dtype)
@@ -58,6 +62,7 @@ def _(grad: Array, out: Array, x: Array, *option: Any) -> Array:
     return grad  # the engine gives it the shape and the dtype of x
 
 
+@Traits(plumbing=True)
 @movement
 def to_device(x: Array, device: str) -> Array:
     """y = to(x, device)
@@ -72,6 +77,7 @@ def _(grad: Array, out: Array, x: Array, device: str) -> Array:
     return to_device(grad, backend.device_of(backend.raw(x)))
 
 
+@Traits(plumbing=True)
 @movement
 def reshape(x: Array, shape: Any) -> Array:
     """y = reshape(x, shape)
@@ -86,6 +92,7 @@ def _(grad: Array, out: Array, x: Array, shape: Any) -> Array:
     return grad.reshape(x.shape)
 
 
+@Traits(plumbing=True)
 @movement
 def transpose(x: Array, axes: Any = None) -> Array:
     """y = transpose(x)

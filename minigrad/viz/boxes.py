@@ -46,7 +46,7 @@ def _below(ops: list[Item], depth: int) -> set[Box]:
 
 
 def _automatic(items: list[Item]) -> set[Box]:
-    """Close modules like one already shown, then those of one op, then the deepest, and so on."""
+    """The modules to close, until the picture is small: repeats, single ops, then the deepest."""
     ops = [item for item in items if item.kind == "op"]
     sizes = Counter(box for item in ops for box in _modules(item))
     looping = [item for item in ops if item.place or len(_modules(item)) < len(item.boxes)]
@@ -75,16 +75,8 @@ def _sort_members(items: list[Item]) -> None:
 
 
 def _drop_idle_boxes(items: list[Item]) -> None:
-    """A module's box says nothing round a single item, or just inside another round the same.
-
-    One round a whole model misleads, if the loss outside it uses some of the model's weights.
-    """
+    """Drop a module's box if it holds one item, or the same items as the box around it."""
     sizes = Counter(box for item in items for box in item.boxes)
-    loose = (link.source for item in items if not _modules(item) for link in item.links)
-    used_outside = {leaf.members[0] for leaf in loose if leaf.kind == "parameter"}
-    for box in {box for item in items for box in _modules(item)[:1]}:
-        if not used_outside.isdisjoint(box.module.parameters()):
-            sizes[box] = 0
     for item in items:
         if item.place and item.place.by_hand:
             continue  # its boxes are not drawn, and name its weights

@@ -11,7 +11,7 @@ def placed(items: list[Item]) -> list[tuple[Item, Place]]:
 
 
 def complete_columns(items: list[Item]) -> list[Item]:
-    """Make ready for a grid, if any items have places in one."""
+    """If a loop is drawn with a column for each step, add its tokens and place its leaves."""
     if not placed(items):
         return items
     _join_loops(items)

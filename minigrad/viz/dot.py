@@ -31,7 +31,7 @@ class Dot:
         text = {"fontname": style.FONT, "fontsize": "12", "fontcolor": style.FAINT}
         self.graph = graphviz.Digraph(
             "graph",
-            graph_attr=text | {"pad": "0.2"},
+            graph_attr=dict(text, pad="0.2"),
             node_attr=text
             | {"shape": "box", "margin": "0.09,0.04", "height": "0.3", "width": "0.5"},
             edge_attr=text | {"color": style.FAINT, "arrowsize": "0.7"},

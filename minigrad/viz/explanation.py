@@ -144,39 +144,41 @@ class _Working:
         yield [*line, self.notation.numbers(self.measures.values[node])]
 
     def _backward(self) -> Iterator[list[str]]:
-        """A line for each share. Where several reach one tensor, a line adds them up."""
+        """A line for each input gradient. Where a tensor gets several, a line adds them up."""
         show, gradients = self.notation.numbers, self.measures.gradients
         uses = Counter(parent for node in self.nodes for parent in node.parents)
         arrived: dict[Any, list[str]] = defaultdict(list)
         yield [self._d(self.root), show(gradients[self.root])]
         for node in reversed(self.nodes):
-            rules = formula_for(node).backward.values()
-            for clause in dict.fromkeys(split_where(rule)[1] for rule in rules):
+            formulas = formula_for(node).backward.values()
+            for clause in dict.fromkeys(split_where(formula)[1] for formula in formulas):
                 yield from self._defining(clause, node)
-            for i, share in enumerate(self.measures.shares.get(node, [])):
-                if share is None:
+            for i, grad in enumerate(self.measures.input_gradients.get(node, [])):
+                if grad is None:
                     continue
                 parent = node.parents[i]
                 left = self._d(parent)
                 if uses[parent] > 1:
                     left += self.notation.words(" via ") + self.names[node]
-                yield [left, *self._chain_rule(node, i, share)]
-                arrived[parent].append(self._factor(share))
+                yield [left, *self._chain_rule(node, i, grad)]
+                arrived[parent].append(self._factor(grad))
                 if len(arrived[parent]) == uses[parent] > 1:
-                    terms = [" + ".join(arrived[parent])] if share.values is not None else []
+                    terms = [" + ".join(arrived[parent])] if grad.values is not None else []
                     yield [self._d(parent), *terms, show(gradients[parent])]
 
-    def _chain_rule(self, node: Node, i: int, share: Numbers) -> list[str]:
-        rule = formula_for(node).backward.get(argument_names(node)[i])
-        times, result = self.notation.formula(" · ", {}), self.notation.numbers(share)
-        if rule is not None and not is_local(rule):
-            return [self._filled(split_where(rule)[0], node), result]
-        local = self._d(node.parents[i], node) if rule is None else self._filled(rule, node)
-        local = f"({local})" if rule and re.search(r"^−| [−+] ", rule) else local
+    def _chain_rule(self, node: Node, i: int, grad: Numbers) -> list[str]:
+        formula = formula_for(node).backward.get(argument_names(node)[i])
+        times, result = self.notation.formula(" · ", {}), self.notation.numbers(grad)
+        if formula is not None and not is_local(formula):
+            return [self._filled(split_where(formula)[0], node), result]
+        local = self._d(node.parents[i], node) if formula is None else self._filled(formula, node)
+        local = f"({local})" if formula and re.search(r"^−| [−+] ", formula) else local
         symbols = self._d(node) + times + local
-        if rule is not None and share.shape != node.shape:  # it was broadcast
+        if formula is not None and grad.shape != node.shape:  # it was broadcast
             return [self.notation.formula("Σ ", {}) + symbols, result]
-        if rule is None and math.prod(node.shape) > 1:  # a user's op, which may not be elementwise
+        if (
+            formula is None and math.prod(node.shape) > 1
+        ):  # a user's op, which may not be elementwise
             return [symbols, result]
         factors = [self.measures.gradients[node], local_derivatives(node)[i]]
         if any(factor is None or factor.values is None for factor in factors):

@@ -94,7 +94,7 @@ def _sources(item: Item) -> list[Item]:
 
 
 def gather_carries(items: list[Item]) -> list[Item]:
-    """Where several ops read the step before, one arrow goes back, to a stand-in that they read."""
+    """Where several ops read the previous step, draw one arrow back, to an item "previous h"."""
     if any(item.place for item in items):
         return items
     readers: dict[Item, list[Item]] = defaultdict(list)

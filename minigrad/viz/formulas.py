@@ -1,4 +1,4 @@
-"""An op's formulas, read from its docstring (see minigrad/ops) and fitted to one call."""
+"""What an op says about itself, in its docstring and its `Traits`, fitted to one call."""
 
 import functools
 import math
@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 
 from minigrad.core.graph import Node
 
-LOSSES = ("cross_entropy",)
+# The VJPs of a product with a vector, by the numbers of axes of the two factors.
+_WITH_VECTORS = {
+    (1, 1): ("g · {1}", "g · {0}"),
+    (1, 2): ("{1} @ g", "outer({0}, g)"),
+    (2, 1): ("outer(g, {1})", "{0}ᵀ @ g"),
+}
 
 
 class Formula(NamedTuple):
@@ -24,64 +29,64 @@ def declared(op: Any) -> Formula:
     return Formula(forward[1] if forward else "", dict(re.findall(r"∂[yL]/∂(\w+) = (.+)", text)))
 
 
-# Products with a vector, by the numbers of axes of the two factors.
-_WITH_VECTORS = {
-    (1, 1): ("g · {1}", "g · {0}"),
-    (1, 2): ("{1} @ g", "outer({0}, g)"),
-    (2, 1): ("outer(g, {1})", "{0}ᵀ @ g"),
-}
-
-
 def argument_names(node: Node) -> list[str]:
     """What the formula calls each argument. Those that are passed as a list share one name."""
-    op = node.op
-    rest = len(node.args) - len(op.names)
-    return op.names + [op.rest] * rest
+    return node.op.names + [node.op.rest] * (len(node.args) - len(node.op.names))
+
+
+def argument(node: Node, name: str) -> Any:
+    """The value of the argument with this name, or None if the op has none."""
+    return node.args[node.op.names.index(name)] if name in node.op.names else node.kwargs.get(name)
 
 
 def formula_for(node: Node) -> Formula:
     """The op's formulas, fitted to this call. One with none is shown as a call of its name."""
-    op, names = node.op, argument_names(node)
-    shapes = [getattr(arg, "shape", ()) for arg in node.args]
-    whole_sequence = op.name in ("rnn", "gru", "lstm") and len(shapes[0]) == 3
-    forward, backward = declared(op)
-    if not forward or whole_sequence:
+    names, ndims = argument_names(node), [getattr(arg, "ndim", 0) for arg in node.args]
+    forward, backward = declared(node.op)
+    if not forward:
         given = (name for name, arg in zip(names, node.args, strict=True) if arg is not None)
-        return Formula(f"{op.name}({', '.join(dict.fromkeys(given))})", {})
-    if op.name in ("matmul", "affine"):
-        rules = _WITH_VECTORS.get((len(shapes[0]), len(shapes[1])), ())
-        backward = {**backward, **{names[i]: rule.format(*names) for i, rule in enumerate(rules)}}
-    if "axis" in names and len(shapes[0]) > 1:
-        axis = node.args[names.index("axis")]
-        forward += "" if axis is None else f" along dimension {axis}"
-    backward = {name: _fitted(rule, node) for name, rule in backward.items()}
-    return Formula(_fitted(forward, node), backward)
+        return Formula(f"{node.op.name}({', '.join(dict.fromkeys(given))})", {})
+    if is_product(node):
+        vjps = _WITH_VECTORS.get((ndims[0], ndims[1]), ())
+        backward = {**backward, **{names[i]: vjp.format(*names) for i, vjp in enumerate(vjps)}}
+    if "axis" in names and ndims[0] > 1 and (axis := argument(node, "axis")) is not None:
+        forward += f" along dimension {axis}"
+    return Formula(_fitted(forward, node), {x: _fitted(vjp, node) for x, vjp in backward.items()})
 
 
 def _fitted(text: str, node: Node) -> str:
     """Without a bias or a gain that this call left out, and with a mean's n as a number."""
-    args = dict(zip(argument_names(node), node.args, strict=True))
-    for name, arg in args.items():
+    for name, arg in zip(argument_names(node), node.args, strict=True):
         if arg is None:
             text = re.sub(rf" [+·] {name}(_\w)?\b|\b{name} · ", "", text)
-    if node.op.name == "mean":
-        n = _size(args["x"]) // max(_size(node), 1)
-        return text.replace(" / n", f" / {n}")
-    if node.op.name in LOSSES:
-        if node.shape:  # a loss for each target, not their sum
-            text = text.replace("−Σ ", "−")
-        divisor = f" / {_size(args['targets'])}" if reduction_of(node) == "mean" else ""
-        return text.replace(" / n", divisor)
+    if is_loss(node):
+        text = text.replace("−Σ ", "−") if node.shape else text  # a loss for each target
+        n = math.prod(argument(node, node.op.traits.ids).shape)
+        return re.sub(r" / n\b", f" / {n}" if is_mean_loss(node) else "", text)
+    if "keepdims" in node.op.names and "n" not in node.op.names:  # a reduction
+        n = math.prod(getattr(node.args[0], "shape", ())) // max(math.prod(node.shape), 1)
+        return re.sub(r" / n\b", f" / {n}", text)
     return text
 
 
-def _size(value: Any) -> int:
-    return math.prod(getattr(value, "shape", ()))
+def is_product(node: Node) -> bool:
+    """Whether this is a matrix product of its first two arguments, perhaps with a bias."""
+    product = re.fullmatch(r"(\w+) @ (\w+)( \+ \w+)?", declared(node.op).forward)
+    return product is not None and [product[1], product[2]] == node.op.names[:2]
 
 
-def reduction_of(loss: Node) -> str:
-    """How one of the LOSSES combines its targets: "mean", "sum" or "none"."""
-    return loss.args[2]
+def is_loss(node: Node) -> bool:
+    return bool(node.op.traits.ids) and argument(node, "reduction") is not None
+
+
+def is_mean_loss(node: Node) -> bool:
+    return argument(node, "reduction") == "mean"
+
+
+def index_of(node: Any) -> tuple:
+    """The index, if this is a call of x[index]. Otherwise it is empty."""
+    is_pick = type(node) is Node and node.op.built_in and declared(node.op).forward == "x[index]"
+    return node.args[1] if is_pick else ()
 
 
 def split_where(formula: str) -> tuple[str, str]:
@@ -90,6 +95,12 @@ def split_where(formula: str) -> tuple[str, str]:
     return main, clause
 
 
-def is_local(rule: str) -> bool:
-    """Whether a rule is a local derivative, which has yet to be multiplied by g."""
-    return re.search(r"\bg\b", rule) is None
+def is_local(derivative: str) -> bool:
+    """Whether this is a local derivative, which has yet to be multiplied by g, and not a VJP."""
+    return re.search(r"\bg\b", derivative) is None
+
+
+def is_activation(node: Node) -> bool:
+    """Whether this is a built-in function of each element of its one argument, as tanh is."""
+    op, derivative = node.op, declared(node.op).backward.get("x", "g")
+    return op.built_in and op.names == ["x"] and not op.moves_values and is_local(derivative)

@@ -47,7 +47,7 @@ def _notes(item: Item) -> list[str]:
 
 
 def _first_to_last(ends: Sequence[Numbers | None], room: int) -> list[str]:
-    """A value small enough to read, a row to a line. Of a folded item, only single numbers."""
+    """The lines of a small array, one for each row. A folded loop shows only scalars: "a … z"."""
     arrays = [end.values for end in ends if end is not None and end.values is not None]
     if len(arrays) < len(ends) or not all(0 < array.size <= 9 for array in arrays):
         return []

@@ -19,7 +19,7 @@ KEPT = 64  # elements: of a larger array, only the shape and the norm are kept
 
 
 class Numbers(NamedTuple):
-    """As much of an array as anyone will read."""
+    """An array's shape and norm, and its values if there are few enough to show."""
 
     shape: tuple[int, ...]
     norm: float
@@ -55,16 +55,16 @@ def nested(values: np.ndarray, digits: int = 4) -> str:
 
 
 class Measures:
-    """For the nodes and leaves that are asked for: `values`, `gradients`, and each node's `shares`.
+    """The `values` and `gradients` of the nodes and leaves that are asked for.
 
-    A share is the part of a node's gradient that it passes to one argument. What can't be known is
-    left out, and `missing` says why.
+    `input_gradients` holds what each node's VJP returned, by argument. What can't be known is left
+    out, and `missing` says why.
     """
 
     def __init__(self, replay: Replay, vertices: Collection[Any]) -> None:
         self.values: dict[Any, Numbers] = {}
         self.gradients: dict[Any, Numbers] = {}
-        self.shares: dict[Node, list[Numbers | None]] = {}
+        self.input_gradients: dict[Node, list[Numbers | None]] = {}
         self.known, self.missing = replay.known, ""
         root = replay.root.node or replay.root
         leaves = [vertex for vertex in vertices if type(vertex) is not Node]
@@ -93,7 +93,7 @@ class Measures:
             if event.phase == "backward" and event.node in wanted:
                 assert event.node is not None
                 self.gradients[event.node] = Numbers.of(event.grad)
-                self.shares[event.node] = _each(event.results)
+                self.input_gradients[event.node] = _each(event.results)
 
         root = replay.root
         seed = backend.xp(root.array).ones(root.shape, root.dtype)
@@ -107,10 +107,10 @@ class Measures:
 
 
 def local_derivatives(node: Node) -> list[Numbers | None]:
-    """The shares of a gradient of ones: for a scalar or an elementwise op, d out / d input."""
+    """The VJP of a gradient of ones: for a scalar or an elementwise op, ∂output/∂input."""
     with privately():
         return _each(node.op.vjp(node, backend.xp(node.out).ones(node.shape, node.dtype)))
 
 
-def _each(shares: list[Any]) -> list[Numbers | None]:
-    return [None if share is None else Numbers.of(dense(share)) for share in shares]
+def _each(grads: list[Any]) -> list[Numbers | None]:
+    return [None if grad is None else Numbers.of(dense(grad)) for grad in grads]

@@ -7,7 +7,7 @@ from minigrad.text import printable
 from minigrad.viz.measuring import Numbers, number
 
 # A word, with "(" if it is being called; an exponent in brackets; or any other character.
-TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<power>[^()]*)\)|.")
+TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<exponent>[^()]*)\)|.")
 
 
 class Bracketed(str):
@@ -31,8 +31,8 @@ class Plain:
         """Put values in for the variables, in one pass, so that none is read as a formula."""
 
         def write(token: re.Match) -> str:
-            if token["power"] is not None:
-                return self.power(self.formula(token["power"], values), " " in token["power"])
+            if (exponent := token["exponent"]) is not None:
+                return self.power(self.formula(exponent, values), " " in exponent)
             if token["call"]:
                 return self.function(token["word"]) + "("
             if token["word"] in values:

@@ -13,12 +13,10 @@ from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
 from minigrad.nn.recurrent import RecurrentLayer
+from minigrad.viz.formulas import argument_names, index_of
 from minigrad.viz.measuring import KEPT
 from minigrad.viz.replay import nodes_behind
 from minigrad.viz.unrolling import Place, Unrolled
-
-# Ops that only rearrange values. Unless it has a name, such a call is drawn as part of an arrow.
-PLUMBING = {"reshape", "transpose", "broadcast_to", "identity", "astype", "to_device"}
 
 
 @dataclass(eq=False)
@@ -65,7 +63,7 @@ class Item:
 
 
 def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
-    """An item for each call and leaf worth showing, each after those that it is made from."""
+    """An item for each call and leaf, in topological order. Unnamed plumbing becomes an arrow."""
     items: list[Item] = []
     links_to: dict[Any, list[Link]] = {}
     boxes_for = _box_finder()
@@ -83,13 +81,13 @@ def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
     uses = Counter(parent for node in nodes for parent in node.parents)
     for node in nodes:
         links = []
-        for arg, parent in zip(node.args, node.parents, strict=True):
+        for i, (arg, parent) in enumerate(zip(node.args, node.parents, strict=True)):
             if parent is not None:
                 links += links_to[parent] if type(parent) is Node else leaf(parent, parent)
-            elif is_data(node, arg):
+            elif is_data(node, i):
                 links += leaf(id(arg), Tensor(arg))
-        rearranges = node.op.name in PLUMBING or (uses[node] > 2 and is_block(node))
-        hidden = node in replay.hidden and (node.name is None or node.op.name == "getitem")
+        rearranges = node.op.traits.plumbing or (uses[node] > 2 and is_block(node))
+        hidden = node in replay.hidden and (node.name is None or index_of(node))
         if node is not root and (hidden or (rearranges and node.name is None and not plumbing)):
             links_to[node] = links
         elif node is not root and not plumbing and _lends_name(node, links, uses):
@@ -108,31 +106,25 @@ def _lends_name(node: Node, links: list[Link], uses: Counter) -> bool:
 
     A transpose changes the order of the values, so it must be too large for them to be shown.
     """
-    if node.op.name not in PLUMBING or len(links) != 1:
+    if not node.op.traits.plumbing or len(links) != 1:
         return False
     source = links[0].source.members[0]
-    in_order = node.op.name == "reshape" and node.parents[0] is source
+    in_order = "shape" in node.op.names and node.parents[0] is source
     free = type(source) is Node and source.name is None and uses[source] == 1
     return free and (in_order or math.prod(node.shape) > KEPT)
 
 
 def is_block(node: Any) -> bool:
     """Whether this is W[i], one of a stack of weights."""
-    is_pick = type(node) is Node and node.op.name == "getitem"
-    return (
-        is_pick
-        and isinstance(node.parents[0], Parameter)
-        and list(map(type, node.args[1])) == [int]
-    )
+    return list(map(type, index_of(node))) == [int] and isinstance(node.parents[0], Parameter)
 
 
-def is_data(node: Node, arg: Any) -> bool:
-    """Whether a constant is where data enters the graph. The others are left to the op's label."""
+def is_data(node: Node, i: int) -> bool:
+    """Whether a constant argument is data, which is drawn as an input and not in the op's label."""
+    arg = node.args[i]
     if not backend.is_array(arg) or arg.dtype.kind != "f" or not arg.ndim:
         return False
-    if node.op.name == "dropout":
-        return False
-    return not any(type(parent) is Node for parent in node.parents)
+    return argument_names(node)[i] != "mask" and Node not in map(type, node.parents)
 
 
 def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
@@ -141,11 +133,8 @@ def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
     names: dict[int, dict[int, str]] = {}
 
     def boxes_for(scope: tuple) -> tuple[Box, ...]:
-        if not scope:
-            return ()
-        scope = tuple(
-            call for call in scope if not isinstance(call[0], RecurrentLayer)
-        )  # part of an RNN
+        # A recurrent layer gets no box of its own, inside that of its RNN.
+        scope = tuple(call for call in scope if not isinstance(call[0], RecurrentLayer))
         for depth, (module, call) in enumerate(scope):
             if call not in boxes:
                 outer = scope[depth - 1][0] if depth else module

@@ -43,14 +43,14 @@ class Page:
         end = {
             "phase": "end",
             "title": "The gradients",
-            "note": "Each is the sum of the shares that reached it.",
+            "note": "Each is the sum of the gradients from all its uses.",
             "derivatives": [
                 _row(f"∂{self.loss}/∂{name}", measures.gradients.get(leaf))
                 for name, leaf in leaves
                 if leaf.requires_grad
             ],
         }
-        pairs = [self._both_passes(item) for item in items if not item.is_leaf]
+        pairs = [self._forward_and_backward(item) for item in items if not item.is_leaf]
         self.steps = [start, *(f for f, _ in pairs), *(b for _, b in reversed(pairs)), end]
 
     def html(self, svg: str) -> str:
@@ -65,7 +65,7 @@ class Page:
             steps=json.dumps(self.steps).replace("<", "\\u003c"),  # no name can end the script
         )
 
-    def _both_passes(self, item: Item) -> tuple[Step, Step]:
+    def _forward_and_backward(self, item: Item) -> tuple[Step, Step]:
         """The item's forward step, and its backward step, which adds the gradients."""
         node = item.members[-1]
         inputs = _inputs(node) if item.kind == "op" else {}
@@ -86,37 +86,37 @@ class Page:
             "note": _note(item),
             "values": [*values, _row(y, self.measures.values.get(node), "the result")],
         }
-        local, shares = self._derivatives(node, y, symbols, words) if inputs else ([], [])
+        local, grads = self._derivatives(node, y, symbols, words) if inputs else ([], [])
         gradient = self.measures.gradients.get(node)
         arrived = _row(f"grad = ∂{self.loss}/∂{y}", gradient, "arrives here")
-        to_come = [_row(share["symbol"], None, "on the way back") for share in shares]
+        to_come = [_row(grad["symbol"], None, "on the way back") for grad in grads]
         return (
             step | {"phase": "forward", "derivatives": local + to_come},
-            step | {"phase": "backward", "derivatives": [arrived, *local, *shares]},
+            step | {"phase": "backward", "derivatives": [arrived, *local, *grads]},
         )
 
     def _derivatives(
         self, node: Node, y: str, symbols: dict[int, str], words: dict[str, str]
     ) -> tuple[list[Row], list[Row]]:
-        """An op's local derivatives, and the share of the gradient that it sends each input."""
-        names, rules = argument_names(node), formula_for(node).backward
-        local, shares, clauses = [], [], []
+        """An op's local derivatives, and its input gradients."""
+        names, formulas = argument_names(node), formula_for(node).backward
+        local, grads, clauses = [], [], []
         for i, symbol in symbols.items():
             parent = node.parents[i]
             if parent is None or not parent.requires_grad:
                 continue
-            rule, where = split_where(rules.get(names[i], ""))
+            formula, where = split_where(formulas.get(names[i], ""))
             if where:
                 clauses.append(Plain().formula(where, words))
-            text = Plain().formula(rule, words)
-            if is_local(rule + where):
+            text = Plain().formula(formula, words)
+            if is_local(formula + where):
                 derivative = f"∂{y}/∂{symbol}"
                 local.append(self._local(node, i, derivative, text))
-                broadcast = rule and parent.shape != node.shape
+                broadcast = formula and parent.shape != node.shape
                 text = f"Σ grad · {derivative}" if broadcast else f"grad · {derivative}"
-            share = self.measures.shares[node][i] if node in self.measures.shares else None
-            shares.append(_row(f"∂{self.loss}/∂{symbol} += {text}", share))
-        return local + [_row(clause, None) for clause in dict.fromkeys(clauses)], shares
+            grad = self.measures.input_gradients.get(node, [None] * len(names))[i]
+            grads.append(_row(f"∂{self.loss}/∂{symbol} += {text}", grad))
+        return local + [_row(clause, None) for clause in dict.fromkeys(clauses)], grads
 
     def _symbol(self, node: Node, i: int, formal: str) -> str:
         """The input's own name, if it has one. Otherwise the formula's letter for it."""
@@ -140,11 +140,11 @@ class Page:
             return _row(symbol, None)
         return _row(symbol, self.measures.values.get(node.parents[i]) or Numbers.of(node.args[i]))
 
-    def _local(self, node: Node, i: int, symbol: str, rule: str) -> Row:
-        """With no rule to say that an op is elementwise, only a single result has one to show."""
-        readable = node.parents[i].shape == node.shape if rule else math.prod(node.shape) == 1
-        value = local_derivatives(node)[i] if readable and node in self.measures.shares else None
-        return _row(f"{symbol} = {rule}" if rule else symbol, value, "the local derivative")
+    def _local(self, node: Node, i: int, symbol: str, formula: str) -> Row:
+        """An op with no formula may not be elementwise, so it gets a value only if scalar."""
+        readable = node.parents[i].shape == node.shape if formula else math.prod(node.shape) == 1
+        value = local_derivatives(node)[i] if readable and node in self.measures.gradients else None
+        return _row(f"{symbol} = {formula}" if formula else symbol, value, "the local derivative")
 
 
 def _inputs(node: Node) -> dict[int, str]:

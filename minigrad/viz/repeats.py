@@ -90,5 +90,5 @@ def is_recurrent(wirings: list[tuple]) -> bool:
 
 
 def is_named(leaf: Item) -> bool:
-    """Whether a leaf is one in particular, so that steps with different ones are different."""
+    """Whether a leaf has a name or is a Parameter. Steps that read different ones never fold."""
     return any(each.name is not None or isinstance(each, Parameter) for each in leaf.members[:1])

@@ -1,6 +1,7 @@
 """What each item is called, and what it computes, as in "h = tanh(a)"."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -8,19 +9,14 @@ from typing import Any
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
+from minigrad.viz.formulas import argument, declared, index_of, is_product
 from minigrad.viz.measuring import nested, number
 from minigrad.viz.picture import Item, is_block, is_data
 from minigrad.viz.unrolling import DIGITS
 
 MOST_NUMBERED = 20  # ops: in a graph this small, every value gets a name
-LONGEST_OPERAND = 8  # characters: a longer name is left to its arrow
+LONGEST_OPERAND = 8  # characters: a longer name is left out of formulas
 UNNAMED = "·"
-SYMBOLS = {"add": "+", "subtract": "−", "multiply": "×", "divide": "/", "power": "^", "matmul": "@"}
-TITLES = {
-    "embedding": "lookup",
-    "cross_entropy": "cross-entropy",
-    "cummax": "running max",
-}
 
 Names = Mapping[Any, str]
 
@@ -31,7 +27,7 @@ def leaves_of(nodes: list[Node], root: Any) -> list[Tensor]:
 
 
 def distinct_names(nodes: list[Node], root: Any) -> dict[Any, str]:
-    """Those that were given; else L for the result, x1, x2... for leaves and v1, v2... for ops."""
+    """A name for each value: its own, or L for the result, x1... for leaves and v1... for ops."""
     stems: dict[Any, str] = {leaf: leaf.name or "x" for leaf in leaves_of(nodes, root)}
     stems |= {node: node.name or ("L" if node is root else "v") for node in nodes}
     uses, names = Counter(stems.values()), {}
@@ -88,20 +84,20 @@ def _name_in_formulas(ends: list[Any], names: Names) -> str:
 def _is_matrix_transpose(node: Node) -> bool:
     n = len(node.shape)
     swapped = [(*range(n - 2), n - 1, n - 2), None if n == 2 else ()]
-    if node.op.name != "transpose" or backend.is_array(node.args[1]):
-        return False
-    return node.args[1] in swapped
+    is_transpose = node.op.traits.plumbing and "axes" in node.op.names
+    axes = argument(node, "axes")
+    return is_transpose and not backend.is_array(axes) and axes in swapped
 
 
 def _operands(node: Node, ends: list[Node], names: Names) -> list[str]:
-    """Each argument's name, or the constant itself, or "" if an arrow has to speak for it."""
+    """Each argument's name, or the constant itself, or "" if only its arrow identifies it."""
 
     def text(i: int, arg: Any) -> str:
         if node.parents[i] is not None or ends[-1].parents[i] is not None:
             return _name_in_formulas([end.parents[i] for end in ends], names)
         if type(arg) in (int, float):
             return number(arg, 3)
-        if not backend.is_array(arg) or is_data(node, arg):
+        if not backend.is_array(arg) or is_data(node, i):
             return ""
         return nested(backend.to_host(arg), 3) if arg.size <= 3 else "constant"
 
@@ -109,31 +105,31 @@ def _operands(node: Node, ends: list[Node], names: Names) -> list[str]:
 
 
 def _op_text(node: Node, args: list[str], named: bool) -> str:
-    op = node.op.name
-    if node.op.built_in:
-        if op in SYMBOLS:
-            return _infix(op, args, named)
-        if op == "affine" and args[1]:
-            x, W, b = (arg or UNNAMED for arg in args)
-            return f"{x} @ {W}" if node.args[2] is None else f"{x} @ {W} + {b}"
-        if op == "negative":
-            return f"−{args[0]}" if args[0] else "negate"
-        if op == "getitem":
-            return _pick(args[0], index_text(node.args[1]))
-        if op in TITLES:
-            return TITLES[op]
+    """The op's formula if that is written with operators, and otherwise a call of its name."""
+    op, formula = node.op.name, declared(node.op).forward
+    if node.op.traits.title:
+        return node.op.traits.title
+    if len(args) == 2 and (infix := re.fullmatch(r"a ?([+−·/^@]) ?\(?b\)?", formula)):
+        return _infix(infix[1].replace("·", "×"), args, named)
+    if is_product(node) and args[1]:
+        x, W, *b = (arg or UNNAMED for arg in args)
+        return f"{x} @ {W} + {b[0]}" if b and node.args[2] is not None else f"{x} @ {W}"
+    if formula == "−x":
+        return f"−{args[0]}" if args[0] else "negate"
+    if index := index_of(node):
+        return _pick(args[0], index_text(index))
     inputs = [arg for arg, parent in zip(args, node.parents, strict=True) if parent is not None]
     return f"{op}({', '.join(inputs)})" if all(inputs) and 0 < len(inputs) <= 3 else op
 
 
-def _infix(op: str, args: list[str], named: bool) -> str:
+def _infix(symbol: str, args: list[str], named: bool) -> str:
     """As in "a + b", or "+ b" where the arrow that comes in can be read as the left side."""
     left, right = args
-    if op in ("add", "multiply") and not right:
+    if symbol in "+×" and not right:
         left, right = right, left
     if not named and not left:
-        return f"{SYMBOLS[op]} {right}".strip()
-    return f"{left or UNNAMED} {SYMBOLS[op]} {right or UNNAMED}"
+        return f"{symbol} {right}".strip()
+    return f"{left or UNNAMED} {symbol} {right or UNNAMED}"
 
 
 def _pick(name: str, index: str) -> str:

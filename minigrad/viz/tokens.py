@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.core.tensors import Tensor
-from minigrad.viz.formulas import LOSSES
+from minigrad.viz.formulas import argument, is_loss
 from minigrad.viz.picture import Item, Link
 from minigrad.viz.unrolling import Unrolled
 
@@ -62,12 +62,9 @@ def _lines(ids: np.ndarray, table: Tensor | None, label: Label) -> list[str]:
 def _ids_of(item: Item) -> tuple[np.ndarray | None, Tensor | None]:
     """The ids that a lookup reads and its table, or a loss's targets and None."""
     node = item.members[0]
-    if item.kind != "op" or not node.op.built_in:
+    if item.kind != "op" or not node.op.traits.ids:
         return None, None
-    if node.op.name == "embedding" and isinstance(node.parents[0], Tensor):
-        ids, table = node.args[1], node.parents[0]
-    elif node.op.name in LOSSES:
-        ids, table = node.args[node.op.names.index("targets")], None
-    else:
+    ids, table = argument(node, node.op.traits.ids), None if is_loss(node) else node.parents[0]
+    if not is_loss(node) and not isinstance(table, Tensor):  # a computed table has no labels
         return None, None
     return (backend.to_host(ids) if backend.is_array(ids) and ids.size else None), table

@@ -14,23 +14,11 @@ from minigrad.core.modes import observe
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
 from minigrad.ops.shapes import stack
-from minigrad.viz.formulas import LOSSES, reduction_of
+from minigrad.viz.formulas import argument, index_of, is_activation, is_loss, is_mean_loss
 from minigrad.viz.replay import Replay
 
 MOST_STEPS = 2000  # a longer sequence stays one call
-
-# Each cell's stacked weights, and what its nonlinearities compute, in the definition's order.
-GATES = {"rnn": "", "gru": "zrh", "lstm": "ifoc"}
-ACTIVATIONS = {"rnn": ["h"], "gru": ["z", "r", "h̃"], "lstm": ["i", "f", "o", "g"]}
-STATES = {"rnn": "h", "gru": "h", "lstm": "hc"}
-
-# Ops that treat each position on its own, and which of their arguments may run along time.
-STEPWISE: dict[str, tuple[int, ...]] = {
-    "embedding": (1,),
-    "dropout": (0, 1),
-    "cross_entropy": (0, 1),
-    **dict.fromkeys(["affine", "tanh", "sigmoid", "relu", "softmax", "layer_norm"], (0,)),
-}
+TILDE = "\N{COMBINING TILDE}"  # marks a candidate state
 DIGITS = "0123456789₀₁₂₃₄₅₆₇₈₉"
 
 
@@ -61,10 +49,6 @@ def subscript(n: int) -> str:
     return str(n).translate(str.maketrans(DIGITS[:10], DIGITS[10:]))
 
 
-def is_cell(node: Node) -> bool:
-    return node.op.built_in and node.op.name in GATES
-
-
 class Unrolled(Replay):
     """Also gives the `places` of the steps' nodes, and the `hidden` ones that only join them."""
 
@@ -73,16 +57,16 @@ class Unrolled(Replay):
         self.hidden: set[Node] = set()
         self.steps: dict[Any, list[Tensor]] = {}  # (batch, channels) for each time
         self.loops: dict[Node, Loop] = {}
-        self.lstm_states: dict[Node, list[list[Tensor]]] = {}
+        self.states: dict[Node, list[list[Tensor]]] = {}  # of a cell with several, as h and c
         super().__init__(original, opened)
 
     def copy_all(self, nodes: list[Node]) -> None:
         """First choose the calls to split: the cells, and the stepwise ops on either side."""
         for node in nodes:
-            source = node.parents[0]  # the x that it reads
-            if is_cell(node) and node.shape[-2] <= MOST_STEPS:
+            source = _sequence_read(node)
+            if node.op.traits.cell and node.shape[-2] <= MOST_STEPS:
                 feeders = [node]
-                while (x := feeders[-1].parents[0]) not in self.loops and _is_stepwise(x):
+                while (x := _sequence_read(feeders[-1])) not in self.loops and _is_stepwise(x):
                     feeders.append(x)
                 self.loops |= dict.fromkeys(feeders, self.loops.get(x) or Loop(node.shape[-2]))
             elif source in self.loops and (_is_stepwise(node) or _picks_state(node, source)):
@@ -92,21 +76,22 @@ class Unrolled(Replay):
     def copy(self, node: Node) -> None:
         source = node.parents[0]
         if node not in self.loops:
-            if source in self.steps and (t := _time_picked(node)) is not None:
-                self.keep(node, self.steps[source][t])
-            else:
-                super().copy(node)
-        elif is_cell(node):
+            match index_of(node):
+                case (slice(start=None, stop=None, step=None), int(t)) if source in self.steps:
+                    self.keep(node, self.steps[source][t])  # x[:, t]
+                case _:
+                    super().copy(node)
+        elif node.op.traits.cell:
             self._unroll_cell(node)
-        elif source in self.lstm_states:
-            self.steps[node] = self.lstm_states[source][node.args[1][0]]
+        elif source in self.states and _picks_state(node, source):
+            self.steps[node] = self.states[source][index_of(node)[0]]
         else:
             self._unroll_stepwise(node)
 
     def tensor_for(self, vertex: Any) -> Tensor:
         """An op that was not split needs the whole sequence again."""
         if vertex in self.loops and vertex not in self.copies:
-            states = self.lstm_states.get(vertex)
+            states = self.states.get(vertex)
             parts = [self._stacked(each, 1) for each in states or [self.steps[vertex]]]
             self.keep(vertex, self._stacked(parts, 0) if states else parts[0])
         return super().tensor_for(vertex)
@@ -132,16 +117,16 @@ class Unrolled(Replay):
         if not isinstance(x, Tensor):
             return [x] * loop.count
         xs = [x[:, t % x.shape[1]] for t in range(loop.count)]  # a locked dropout mask has one time
-        if not x.requires_grad and is_cell(node):
+        if not x.requires_grad and node.op.traits.cell:
             xs = [Tensor(each.array, True) for each in xs]
         for t, each in enumerate(xs):
-            is_input = each.node is None and is_cell(node)
+            is_input = each.node is None and node.op.traits.cell
             each.name = f"{x.name or 'x'}{subscript(t + 1)}" if is_input else None
             self.places[each.node or each] = Place(loop, t, (node, "input"))
         return xs
 
     def _unroll_stepwise(self, node: Node) -> None:
-        count, timed = self.loops[node].count, STEPWISE[node.op.name]
+        count, timed = self.loops[node].count, _timed(node)
         columns = [
             self._at_each_time(node, i) if i in timed else [self.argument(node, i)] * count
             for i in range(len(node.args))
@@ -151,98 +136,72 @@ class Unrolled(Replay):
         for t, args in enumerate(zip(*columns, strict=True)):
             with self._step(node, t):
                 results.append(run(*args, **node.kwargs))
-        if node.op.name in LOSSES and not node.shape:
+        if is_loss(node) and not node.shape:
             losses = self._stacked(results, 0)
-            self.keep(node, losses.mean() if reduction_of(node) == "mean" else losses.sum())
+            self.keep(node, losses.mean() if is_mean_loss(node) else losses.sum())
         else:
             self.steps[node] = results
 
     def _unroll_cell(self, node: Node) -> None:
-        name = node.op.name
+        cell, letters, opened = (
+            node.op.traits.cell,
+            node.op.names[1:-3],
+            node.op.name in self.opened,
+        )
         *state, W, U, b = (self.argument(node, i) for i in range(1, len(node.args)))
-        for i, letter in enumerate(STATES[name]):
+        for i, letter in enumerate(letters):
             if node.parents[1 + i] is None:
                 state[i] = state[i].detach().named(letter + subscript(0))
-        weights = [_by_gate(w, GATES[name]) if name in self.opened else w for w in (W, U, b)]
-        step, states = _single_step(node.op), []
+        weights = [_by_gate(w, cell.gates) if opened else w for w in (W, U, b)]
+        states = []
         for t, x in enumerate(self._at_each_time(node, 0)):
             if x.node is not None and x.node.name is None:
                 x.name = f"x{subscript(t + 1)}"
+            names = [letter + subscript(t + 1) for letter in letters]
             with self._step(node, t) as made:
-                if name in self.opened:
-                    state = _unstacked(node.op.forward(x[:, None], *state, *weights))
-                    gates = (each for each in made if each.op.name in ("sigmoid", "tanh"))
-                    for gate, letter in zip(gates, ACTIVATIONS[name], strict=False):
-                        gate.name = letter
+                if opened:
+                    state = cell.equations(x, *state, *weights)
                 else:
-                    out = step(x, *state, *weights)
-                    state = [out] if name != "lstm" else [out[0], out[1]]
-                    out.name = ", ".join(letter + subscript(t + 1) for letter in STATES[name])
-            for each, letter in zip(state, STATES[name], strict=True):
-                each.name = letter + subscript(t + 1)
-            for each in made:
-                if each.op.name == "getitem":  # x with and without its axis of time, or h or c
-                    each.name = each.name or x.name
-                    self.hidden.add(each)
-            states.append(state)
-        if name == "lstm":
-            self.lstm_states[node] = [list(each) for each in zip(*states, strict=True)]
+                    out = cell.op(x, *state, *weights).named(", ".join(names))
+                    state = list(out) if len(names) > 1 else [out]
+            for gate, letter in zip(filter(is_activation, made), cell.gates, strict=False):
+                gate.name = letter + TILDE if letter == cell.gates[-1] else letter
+            self.hidden.update(filter(index_of, made))  # h and c, picked from their stack
+            states.append([each.named(name) for each, name in zip(state, names, strict=True)])
+        if len(letters) > 1:
+            self.states[node] = [list(each) for each in zip(*states, strict=True)]
         else:
             self.steps[node] = [h for (h,) in states]
 
 
+def _timed(node: Node) -> list[int]:
+    """The positions of the arguments that can be split along time."""
+    return [0] if is_activation(node) else list(map(node.op.names.index, node.op.traits.stepwise))
+
+
+def _sequence_read(node: Node) -> Any:
+    return node.parents[min(_timed(node), default=0)]
+
+
 def _is_stepwise(node: Any) -> bool:
-    if type(node) is not Node or not node.op.built_in or node.op.name not in STEPWISE:
+    """Whether this call treats each (batch, time) on its own, so that it can be split."""
+    if type(node) is not Node or not (timed := _timed(node)):
         return False
-    if node.op.name in LOSSES:
-        return True
-    along_time = node.op.name == "softmax" and node.args[1] not in (-1, 2)
-    flat_table = node.op.name == "embedding" and len(node.parents[0].shape) != 2
-    return len(node.shape) == 3 and not along_time and not flat_table
+    x = node.args[min(timed)] if _sequence_read(node) is None else _sequence_read(node)
+    if is_loss(node):
+        return len(x.shape) == 3
+    along_channels = argument(node, "axis") in (None, -1, 2)
+    return len(node.shape) == 3 and x.shape[:2] == node.shape[:2] and along_channels
 
 
 def _picks_state(node: Node, source: Node) -> bool:
     """Whether this is out[0] or out[1] of an LSTM."""
-    is_pick = node.op.name == "getitem" and [type(part) for part in node.args[1]] == [int]
-    return is_pick and source.op.name == "lstm"
-
-
-def _time_picked(node: Node) -> int | None:
-    """t, if this is x[:, t]."""
-    match node.args[1] if node.op.name == "getitem" else None:
-        case (slice(start=None, stop=None, step=None), int(t)):
-            return t
-    return None
-
-
-def _single_step(cell: Any) -> Any:
-    """The cell's op for x (batch, n), with no axis of time in it or in the result."""
-
-    step = object.__new__(type(cell))  # not copy.copy: the copy of an op is the op itself
-    vars(step).update(vars(cell))
-    step.plainly = lambda x, *rest: cell.plainly(x[:, None], *rest)[..., 0, :]
-    return step
-
-
-class _Gates(list):
-    """Each gate's weights, which together pass for the stack of them."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self), *self[0].shape)
+    return list(map(type, index_of(node))) == [int] and len(source.shape) == 4
 
 
 def _by_gate(weights: Any, gates: str) -> Any:
     """Stacked weights as the equations have them: W as W_z, W_r and W_h."""
     if not gates or weights is None or weights.node is not None or not weights.requires_grad:
         return weights
-    parts = [Parameter(weights.detach()[i]) for i in range(len(gates))]
-    return _Gates(p.named(f"{weights.name or 'W'}_{g}") for p, g in zip(parts, gates, strict=True))
-
-
-def _unstacked(x: Tensor) -> list[Tensor]:
-    """What a definition stacked to make its result."""
-    node: Any = x.node
-    if node.op.name != "stack":
-        return [x]
-    return [part for p in node.parents for part in _unstacked(Tensor(p.out, True, p))]
+    name = weights.name or "W"
+    return [Parameter(w, f"{name}_{g}") for w, g in zip(weights.detach(), gates, strict=True)]

@@ -1,4 +1,4 @@
-"""mg.explain, and the table of formulas behind it and the player."""
+"""mg.explain, and the formulas behind it and the player."""
 
 import re
 
@@ -109,7 +109,8 @@ def test_every_op_with_a_derivative_has_a_formula():
     differentiable = {
         name for name, op in OPS.items() if op.joint_vjp or op.vjps or hasattr(op, "kernel")
     }
-    assert set(FORMULAS) == differentiable
+    sequences = {name for name, op in OPS.items() if op.traits.cell}  # their cells have formulas
+    assert set(FORMULAS) == differentiable - sequences
 
 
 def calls_in(sample):
@@ -120,14 +121,15 @@ def calls_in(sample):
 
 
 @pytest.mark.parametrize("sample", mg.SAMPLES.values(), ids=mg.SAMPLES)
-def test_every_input_has_a_derivative_in_the_table(sample):
+def test_every_input_has_a_printed_derivative(sample):
     for node in calls_in(sample):
         needed = {
             name
             for name, p in zip(argument_names(node), node.parents, strict=True)
             if p is not None
         }
-        assert {name.rstrip("23") for name in needed} <= set(FORMULAS[node.op.name].backward)
+        op = node.op.traits.cell.op if node.op.traits.cell else node.op
+        assert needed <= set(FORMULAS[op.name].backward)
 
 
 def evaluate(formula, values):
@@ -168,10 +170,12 @@ def test_the_formulas_give_what_the_engine_gives(sample):
         letter, meaning = where.split(" = ")
         values[letter] = evaluate(meaning, values)
     np.testing.assert_allclose(evaluate(forward, values), values["y"], rtol=1e-6)
-    for name, share in zip(names, node.op.vjp(node, g.array), strict=True):
-        if share is not None:
-            rule = formula.backward[name]
-            found = np.asarray(evaluate(f"g · ({rule})" if is_local(rule) else rule, values))
-            padded = (1,) * (found.ndim - share.ndim) + share.shape
-            found = found.sum(tuple(i for i, n in enumerate(padded) if n == 1)).reshape(share.shape)
-            np.testing.assert_allclose(found, mg.Tensor(share).numpy(), rtol=1e-5)
+    for name, grad in zip(names, node.op.vjp(node, g.array), strict=True):
+        if grad is not None:
+            derivative = formula.backward[name]
+            found = np.asarray(
+                evaluate(f"g · ({derivative})" if is_local(derivative) else derivative, values)
+            )
+            padded = (1,) * (found.ndim - grad.ndim) + grad.shape
+            found = found.sum(tuple(i for i, n in enumerate(padded) if n == 1)).reshape(grad.shape)
+            np.testing.assert_allclose(found, mg.Tensor(grad).numpy(), rtol=1e-5)

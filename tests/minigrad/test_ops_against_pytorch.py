@@ -144,6 +144,8 @@ TWINS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "gru": recurrent(torch.gru_cell, [1, 0, 2]),
     "lstm": recurrent(torch.lstm_cell, [0, 1, 3, 2]),
 }
+for name in ("rnn", "gru", "lstm"):  # a cell is a sequence of one step
+    TWINS[f"{name}_cell"] = lambda x, *rest, f=TWINS[name]: f(x[:, None], *rest)[..., 0, :]
 OPERATORS = ("multiply-number", "multiply-itself", "divide-number", "power-cube", "power-of-two")
 
 

@@ -76,7 +76,9 @@ def test_it_steps_forward_then_backward_with_the_engines_numbers(show):
     assert shown["grad = ∂L/∂h"] == pytest.approx([d_h], rel=1e-3)
     assert shown["∂h/∂v2 = 1 − h²"] == pytest.approx([1 - h.item() ** 2], rel=1e-3)
     assert shown["∂L/∂v2 += grad · ∂h/∂v2"] == pytest.approx([d_b], rel=1e-3)
-    assert f"grad {d_w:.4g}" not in visible_in_picture(page)  # one of its shares is still to come
+    assert f"grad {d_w:.4g}" not in visible_in_picture(
+        page
+    )  # the gradient from one use is still to come
     page.keyboard.press("End")
     assert panel(page) == {"∂L/∂w": [pytest.approx(d_w, 1e-3)], "∂L/∂b": [pytest.approx(d_b, 1e-3)]}
     assert f"grad {d_w:.4g}" in visible_in_picture(page) and page.is_disabled("#next")
@@ -86,16 +88,16 @@ def test_it_steps_forward_then_backward_with_the_engines_numbers(show):
     assert page.is_disabled("#previous")
 
 
-def test_the_shares_of_a_recurrent_weight_add_up_to_its_gradient(show):
+def test_a_recurrent_weights_gradient_is_the_sum_over_its_steps(show):
     layer = mg.nn.GRU(1, 1)
     loss = layer(mg.randn(1, 3, 1))[0].sum()
-    page, shares = show(mg.draw(loss)), []
+    page, terms = show(mg.draw(loss)), []
     while not page.is_disabled("#next"):
         page.keyboard.press("ArrowRight")
-        shares += [v for symbol, v in panel(page).items() if symbol.startswith("∂L/∂W +=") and v]
+        terms += [v for symbol, v in panel(page).items() if symbol.startswith("∂L/∂W +=") and v]
     expected = mg.gradients(loss, [layer.layers[0].W])[0].numpy().ravel()
-    assert len(shares) == 3
-    assert [sum(each) for each in zip(*shares, strict=True)] == pytest.approx(expected, abs=1e-3)
+    assert len(terms) == 3
+    assert [sum(each) for each in zip(*terms, strict=True)] == pytest.approx(expected, abs=1e-3)
 
 
 def test_it_plays_pans_zooms_and_goes_to_a_clicked_node(show):
