@@ -90,7 +90,7 @@ def _first_order(call: Call, seed: int, elements: int | None) -> Report:
 
 
 def _second_order(call: Call, seed: int, elements: int | None) -> Report:
-    """The gradient is a function too, and its first derivatives are the second ones."""
+    """Check second derivatives, as the first derivatives of the backward pass."""
     report = _check_derivative(call, seed, elements, explain=False)
     if report:
         return report
@@ -121,7 +121,7 @@ def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool
 
 
 def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int) -> Report:
-    """The report of the first op that fails on its own, or else the one given."""
+    """Check each op on its own. Returns the first failure, or the given report if all pass."""
     for node in _likeliest_first(nodes):
         with frozen_randomness() as rewind:
             call = OpCall(node, rewind)
@@ -172,7 +172,7 @@ def _with_anomaly(report: Report, error: AnomalyError) -> Report:
 
 @contextmanager
 def _buffers_kept(modules: list[Module]) -> Iterator[None]:
-    """A module may keep running statistics, and our many calls must not count in them."""
+    """Restore a module's running statistics afterwards, since a check calls it many times."""
     kept = [(module, dict(vars(module))) for module in modules]
     for module, attributes in kept:
         for name, value in attributes.items():

@@ -36,7 +36,7 @@ class Call:
 
     @contextmanager
     def at(self, arrays: Arrays) -> Iterator[list[Tensor]]:
-        """The outputs when the leaves hold these values. Their own are never written to."""
+        """The outputs when the leaves hold these values. The leaves' own arrays are not changed."""
         kept = [(leaf, leaf.array, leaf.grad) for leaf in self.leaves]
         try:
             for leaf, array in zip(self.leaves, arrays, strict=True):
@@ -56,7 +56,7 @@ class Call:
             return [gradient.numpy() for gradient in self._vjp(outputs, upstreams, False)]
 
     def _vjp(self, outputs: list[Tensor], upstreams: list, create_graph: bool) -> list[Tensor]:
-        """Each leaf's gradient, summed over the outputs. One with no graph adds nothing."""
+        """Each leaf's gradient, summed over those of the outputs that have a graph."""
         each = [
             gradients(out, list(self.leaves), upstream, create_graph)
             for out, upstream in zip(outputs, upstreams, strict=True)

@@ -77,7 +77,7 @@ def check_gradients(problem: Problem, seed: int, elements: int | None, explain: 
 
 
 def _check_repeatable(problem: Problem, u: np.ndarray, gradients: list) -> Report:
-    """The gradients must follow from the forward pass, whatever the generators draw after it."""
+    """The backward pass must reuse the forward pass's random numbers, and not draw new ones."""
     first = flat([u[:0], *(g for g in gradients if g is not None)])
     for seed in range(1, REDRAWS):
         again = flat([u[:0], *(g for g in problem.gradients(u, seed) if g is not None)])

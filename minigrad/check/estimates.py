@@ -165,7 +165,7 @@ class Line:
         return Verdict.NEAR_KINK if near else Verdict.RIGHT
 
     def _is_straight(self, h: float, u: np.ndarray) -> bool:
-        """Whether the left and right derivatives agree. A central difference hides a tie."""
+        """Whether the left and right derivatives agree. A central difference averages them."""
         before, after = self.ends(h)
         return norm(u * (after + before)) <= PRECISE * norm(u * (after - before))
 

@@ -87,7 +87,7 @@ class Pair:
                     self.checked = sorted([*self.checked, i])
 
     def _other_gradients(self, free: list[int]) -> dict[int, Any]:
-        """What `backward` returns for arguments that aren't arrays of floats. Each is a claim."""
+        """The gradients that `backward` claims for arguments that aren't arrays of floats."""
         try:
             problem = self.problem(self.forward)
             found = self._call_backward(problem.arrays, [np.ones(y.shape) for y in problem.outputs])

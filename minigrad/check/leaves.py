@@ -38,7 +38,7 @@ def call_of(f: Callable, inputs: tuple, rewind: Callable[[], None]) -> Call:
 
 
 def _label(x: Tensor, path: str) -> str:
-    """A parameter's own name, such as W, would not tell one layer from another."""
+    """What the report calls a tensor. A parameter gets its path, as many layers have a W."""
     return path if isinstance(x, Parameter) else x.name or path
 
 

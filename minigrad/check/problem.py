@@ -97,7 +97,7 @@ def flat(arrays: Arrays) -> np.ndarray:
 
 
 def signed(rng: np.random.Generator, size: int) -> np.ndarray:
-    """Random numbers of both signs, none so small that it would hide what it multiplies."""
+    """Random numbers of both signs, and none near 0, which would hide a wrong factor."""
     return rng.uniform(0.5, 1.5, size) * rng.permutation(np.arange(size) % 2 * 2 - 1)
 
 

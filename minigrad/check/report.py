@@ -26,7 +26,7 @@ class InputReport:
 
     @property
     def unchecked(self) -> bool:
-        """Whether kinks and noise hid so much that any gradient of ordinary size would pass."""
+        """Whether kinks or rounding made the estimates too rough to reveal a wrong gradient."""
         return not (self.confirmed or self.bounded or self.wrong or 0 in self.shape)
 
     def remarks(self) -> str:
