@@ -17,6 +17,9 @@ def own_process():
 
 def seconds_per_call(function, budget=0.3, wait=lambda: None):
     """The median over short bursts. `wait` ends a burst, for libraries that queue their work."""
+    for _ in range(3):  # the first calls may compile
+        function()
+    wait()
     calls, times, deadline = 1, [], time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < deadline:
         started = time.perf_counter()

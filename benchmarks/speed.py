@@ -12,7 +12,9 @@ import itertools
 import statistics
 import sys
 import time
+import timeit
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +23,30 @@ from benchmarks.measuring import figure
 from benchmarks.workloads import SUITES
 
 PEERS = {"pytorch": "PyTorch", "jax": "JAX"}
+OWN_TABLES = ("standard", "by-hand")  # the other suites share one in the docs
 _prepared = {}  # in each library's process
 
 
+class Result(NamedTuple):
+    seconds: float  # a step
+    way: str  # the library's fastest way of running it
+    warm_up: float  # seconds that the first steps took beyond that: compiling, mostly
+    megabytes: float  # the process's peak, with the first way that was tried
+
+
 def prepare(library, workload, weights, device, compile):
-    """Find the library's fastest way. Returns its name, and the peak memory of the first way."""
+    """Find the library's fastest way. Returns its Result, and the loss and gradients."""
     side = importlib.import_module(f"benchmarks.on_{library}")
     batches, tried, peaks = itertools.cycle(workload.batches()), [], []
     for way, step in side.steps(workload, weights, device, compile):
         _prepared.update(run=lambda step=step: step(*next(batches)), wait=side.synchronize)
-        for _ in range(5):
-            _prepared["run"]()
-        tried.append((measure(0.3), way, dict(_prepared)))
+        first_steps = timeit.timeit(_prepared["run"], number=5)
+        seconds = measure(0.3)
         peaks.append(measuring.peak_megabytes())
-    _, way, best = min(tried, key=lambda entry: entry[0])
+        tried.append((Result(seconds, way, first_steps - 5 * seconds, peaks[0]), dict(_prepared)))
+    result, best = min(tried, key=lambda entry: entry[0])
     _prepared.update(best)
-    return way, peaks[0], side.loss_and_gradients(workload, weights, device)
+    return result, side.loss_and_gradients(workload, weights, device)
 
 
 def measure(budget):
@@ -53,7 +63,7 @@ def check_agreement(name, ours, theirs):
 
 
 def compare(workload, peers, args):
-    """For each library: (seconds a step, the way it ran, peak megabytes)."""
+    """A Result for each library."""
     from benchmarks.on_minigrad import build
 
     job = (workload, build(workload).state_dict(), args.device, args.compile)
@@ -61,12 +71,14 @@ def compare(workload, peers, args):
         workers = {n: stack.enter_context(measuring.own_process()) for n in ["minigrad", *peers]}
         ready = {name: w.submit(prepare, name, *job).result() for name, w in workers.items()}
         for peer in peers:
-            check_agreement(f"{workload.name}, {peer}", ready["minigrad"][2], ready[peer][2])
+            check_agreement(f"{workload.name}, {peer}", ready["minigrad"][1], ready[peer][1])
         times = {name: [] for name in workers}
         for _, (name, worker) in itertools.product(range(args.rounds), workers.items()):
             time.sleep(0.1)  # until the last library's threads stop spinning
             times[name].append(worker.submit(measure, 0.4).result())
-    return {name: (statistics.median(times[name]), *ready[name][:2]) for name in workers}
+    return {
+        name: ready[name][0]._replace(seconds=statistics.median(times[name])) for name in workers
+    }
 
 
 def matmul_rate():
@@ -75,41 +87,39 @@ def matmul_rate():
     return 2 * 2048**3 / min(measuring.seconds_per_call(lambda: a @ a) for _ in range(3))
 
 
-def ratios(results, peer):
-    return [found[peer][0] / found["minigrad"][0] for found in results]
+def ratios(results, *peers):
+    """For each workload, the fastest of these peers' time over ours."""
+    return [min(found[p].seconds for p in peers) / found["minigrad"].seconds for found in results]
 
 
 def full_table(results, peers, device):
-    names = [PEERS[peer] for peer in peers]
-    header = ["Workload", "minigrad, ms", *[f"{n}, ms" for n in names], *[f"× {n}" for n in names]]
-    header += ["Floor, ms", "Memory, MB (PyTorch)"] * (device == "cpu")
-    rate, rows = matmul_rate(), []
-    for workload, found in results.items():
-        row = [workload.name + ("" if workload.in_mean else " †")]
-        row += [figure(seconds * 1000) for seconds, *_ in found.values()]
-        row += [f"{ratios([found], peer)[0]:.2f}" for peer in peers]
+    header = ["Workload", "minigrad, ms", *[f"{PEERS[p]}, ms" for p in peers], "× faster peer"]
+    header += ["Floor, ms", "Compiling, s", "Memory, MB (PyTorch)"] * (device == "cpu")
+    rate, rows, leads = matmul_rate(), [], ratios(results.values(), *peers)
+    for (workload, found), lead in zip(results.items(), leads, strict=True):
+        row = [workload.name, *[figure(r.seconds * 1000) for r in found.values()], f"{lead:.2f}"]
         if device == "cpu":
-            peaks = " ".join(f"({found[peer][2]:.0f})" for peer in peers if peer == "pytorch")
-            row += [figure(workload.flops() / rate * 1000), f"{found['minigrad'][2]:.0f} {peaks}"]
+            ours = found["minigrad"]
+            theirs = f" ({found['pytorch'].megabytes:.0f})" if "pytorch" in found else ""
+            row += [figure(workload.flops() / rate * 1000), f"{ours.warm_up:.2f}"]
+            row += [f"{ours.megabytes:.0f}{theirs}"]
         rows.append(row)
-    counted = [found for workload, found in results.items() if workload.in_mean]
-    if counted:
-        means = [f"**{statistics.geometric_mean(ratios(counted, peer)):.2f}**" for peer in peers]
-        row = ["**Geometric mean**", *[""] * (1 + len(peers)), *means]
-        rows.append(row + [""] * (len(header) - len(row)))
+    mean = f"**{statistics.geometric_mean(leads):.2f}**"
+    row = ["**Geometric mean**", *[""] * (1 + len(peers)), mean]
+    rows.append(row + [""] * (len(header) - len(row)))
     about = f"\n\n{measuring.machine()}. The floor is at {rate / 1e9:.0f} GFLOP/s."
     return measuring.markdown(header, rows) + about * (device == "cpu")
 
 
 def summary_table(suites, peers):
-    header = ["Suite"] + [f"× {PEERS[p]}, {what}" for p in peers for what in ("mean", "worst")]
     rows = []
     for suite, results in suites.items():
-        rows.append([suite])
-        for peer in peers:
-            found = ratios(results.values(), peer)
-            worst = list(results)[found.index(min(found))].name
-            rows[-1] += [f"{statistics.geometric_mean(found):.2f}", f"{min(found):.2f} ({worst})"]
+        leads = ratios(results.values(), *peers)
+        worst = f"{min(leads):.2f} ({list(results)[leads.index(min(leads))].name})"
+        means = [statistics.geometric_mean(ratios(results.values(), p)) for p in peers]
+        means.append(statistics.geometric_mean(leads))
+        rows.append([suite, *[f"{mean:.2f}" for mean in means], worst])
+    header = ["Suite", *[f"× {PEERS[p]}" for p in peers], "× faster peer", "The worst"]
     return measuring.markdown(header, rows)
 
 
@@ -136,11 +146,13 @@ def main():
     parser.add_argument("--suite", nargs="+", choices=SUITES, default=["standard"])
     parser.add_argument("--only", default="", help="just the workloads with this in their names")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: both; on cuda, pytorch")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: both; on cuda, pytorch")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--write", action="store_true", help="put the results in docs/")
     args = parser.parse_args()
+    if args.write and args.device != "cpu":
+        parser.error("the tables in docs/speed.md are for the CPU")
     peers = list(PEERS)[: 1 if args.device == "cuda" else 2] if args.peers is None else args.peers
 
     suites = {}
@@ -148,17 +160,16 @@ def main():
         results = suites[suite] = {}
         for workload in [w for w in SUITES[suite] if args.only.lower() in w.name.lower()]:
             found = results[workload] = compare(workload, peers, args)
-            times = [f"{name} ({way}) {figure(s * 1000)} ms" for name, (s, way, _) in found.items()]
+            times = [f"{name} ({r.way}) {figure(r.seconds * 1000)} ms" for name, r in found.items()]
             print(f"{workload.name}: {', '.join(times)}", file=sys.stderr, flush=True)
         table = full_table(results, peers, args.device)
         print(f"\n{suite}\n\n{table}\n", flush=True)
-        if args.write and args.device == "cuda":
-            measuring.publish("gpu.md", suite, table)
-        elif args.write and suite == "standard":
+        if args.write and suite in OWN_TABLES:
             measuring.publish("speed.md", suite, table)
+        if args.write and suite == "standard":
             chart(results, peers, measuring.DOCS / "speed.png")
-    others = {suite: results for suite, results in suites.items() if suite != "standard"}
-    if others and args.device == "cpu":
+    others = {suite: results for suite, results in suites.items() if suite not in OWN_TABLES}
+    if others:
         print(table := summary_table(others, peers))
         if args.write:
             measuring.publish("speed.md", "sizes", table)

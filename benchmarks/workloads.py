@@ -18,7 +18,7 @@ class Workload:
     length: int  # the history of a window model; otherwise the tokens in a row
     layers: int = 1
     direct: bool = False
-    in_mean: bool = True
+    by_hand: bool = False  # with the layers of by_hand.py; the peers keep their own
 
     @property
     def window(self) -> bool:
@@ -67,8 +67,22 @@ STANDARD = [
     Workload("Character RNN", "rnn", 65, 64, 128, 50, 50, layers=2),
     Workload("Character GRU", "gru", 65, 64, 128, 50, 50, layers=2),
     Workload("Word GRU", "gru", 10_000, 200, 200, 20, 35, layers=2),
-    Workload("Character LSTM", "lstm", 65, 64, 128, 50, 50, layers=2, in_mean=False),
-    Workload("Transformer", "transformer", 65, 128, 512, 12, 64, layers=4, in_mean=False),
+    Workload("Character LSTM", "lstm", 65, 64, 128, 50, 50, layers=2),
+    Workload("Transformer", "transformer", 65, 128, 512, 12, 64, layers=4),
+]
+
+BY_HAND = [  # each after the model that it rewrites
+    STANDARD[5],
+    replace(STANDARD[5], name="The GRU as a Python loop", by_hand=True),
+    STANDARD[8],
+    replace(STANDARD[8], name="Attention head by head", by_hand=True),
+]
+
+ASSORTED = [  # sizes with no relation to the standard ones
+    Workload("CNN, 2 × 160 filters", "cnn", 90, 48, 160, 24, 96, layers=2),
+    Workload("Bengio, V = 7,000", "bengio", 7_000, 40, 80, 128, 4),
+    Workload("Bengio, V = 14,000", "bengio", 14_000, 100, 200, 192, 3, direct=True),
+    Workload("LSTM, 1 × 300", "lstm", 120, 40, 300, 16, 70),
 ]
 
 LARGE = [  # to fill a GPU
@@ -80,27 +94,33 @@ LARGE = [  # to fill a GPU
 
 
 def resized(width: float = 1, batch: float = 1, vocabulary: float = 1, odd: int = 0) -> list:
-    """The workloads of the mean, with some sizes multiplied."""
+    """The standard workloads, with some sizes multiplied."""
+
+    def dim(w: Workload) -> int:
+        heads = w.options().get("heads", 1)  # which must divide it
+        return heads * (int(w.dim * width) // heads | odd)
+
     return [
         replace(
             w,
-            dim=int(w.dim * width) | odd,
+            dim=dim(w),
             hidden=int(w.hidden * width) | odd,
             batch=int(w.batch * batch) | odd,
             V=int(w.V * vocabulary) | odd,
             length=w.length | odd,
         )
         for w in STANDARD
-        if w.in_mean
     ]
 
 
 SUITES = {
     "standard": STANDARD,
+    "by-hand": BY_HAND,
     "large": LARGE,
     "half": resized(0.5, 0.5, 0.5),
     "odd": resized(1.13, 0.87, 1.07, odd=1),
     "wide": resized(width=4),
     "batch": resized(batch=4),
     "vocabulary": resized(vocabulary=4),
+    "assorted": ASSORTED,
 }
