@@ -34,7 +34,7 @@ class OwnGRU(mg.nn.Module):
 
 
 class OwnAttention(mg.nn.Module):
-    """One head at a time, with the softmax spelt out."""
+    """One head at a time, with the softmax spelt out. It keeps no cache of earlier text."""
 
     def __init__(self, layer):
         self.W_q, self.W_k, self.W_v = (
@@ -46,7 +46,7 @@ class OwnAttention(mg.nn.Module):
         heads = []
         for i, (W_q, W_k, W_v) in enumerate(zip(self.W_q, self.W_k, self.W_v, strict=True)):
             Q, K, V = x @ W_q, x @ W_k, x @ W_v
-            scores = Q @ K.swapaxes(1, 2) / Q.shape[-1] ** 0.5 + B[..., i, :, :]
+            scores = Q @ K.swapaxes(1, 2) / Q.shape[-1] ** 0.5 + B[..., i, :, -x.shape[1] :]
             weights = mg.exp(scores - scores.max(-1, keepdims=True))
             heads.append(weights / weights.sum(-1, keepdims=True) @ V)
         return mg.concatenate(heads, axis=-1) @ self.W_a, cache

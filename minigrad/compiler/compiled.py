@@ -19,11 +19,12 @@ from minigrad.compiler.recording import FAILED, MISS, Recording
 from minigrad.core import random
 from minigrad.core.modes import mode
 
-MOST_RECORDINGS = 64
+MOST_PROGRAMS = 64
+# Past these, it waits ever longer between two recordings:
 MOST_IN_A_ROW = 20  # recordings with no replay between them: such calls have too little in common
 MOST_SETBACKS = 4  # recordings that came to nothing. The first call often sets things up
 
-_all: weakref.WeakSet[Compiled] = weakref.WeakSet()
+_all: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 @dataclass(eq=False)
@@ -36,31 +37,28 @@ class Variant:
     source: str
     ran: dict  # the code that it ran
     draws: bool
+    is_narrow: bool  # see Trace
     assumptions: list[str]  # the lines that it made them at
     failures: int = 0  # calls in a row in which one was false
 
 
-class Compiled:
-    """See `compile`."""
+class Dispatcher:
+    """At each call it replays a recording, makes a new one, or runs the function plainly."""
 
-    def __init__(self, function: Callable, graph: Graph | None = None) -> None:
-        if not callable(function):
-            raise TypeError(
-                f"compile takes a function or a module, not a {type(function).__name__}"
-            )
-        functools.update_wrapper(self, function, updated=())
+    def __init__(self, function: Callable, graph: Graph | None) -> None:
         self.function, self.graph = function, graph or Graph()
         self.title = getattr(function, "__name__", type(function).__name__)
         self.variants: list[Variant] = []  # the one that was used last comes first
         self.programs: dict[tuple, Any] = {}
         self.seen: dict[str, set] = {}
         self.confirmed = False  # whether two recordings have agreed
-        self.compiled_calls = self.plain_calls = self.recordings = self.in_a_row = self.setbacks = 0
+        self.compiled_calls = self.plain_calls = self.in_a_row = self.setbacks = 0
+        self.waited = 0  # plain calls since the last recording
         self.reason = ""  # why the last call that ran plainly did
         self.lock = threading.RLock()
         _all.add(self)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def call(self, args: tuple, kwargs: dict) -> Any:
         now = mode.get()
         if now.observers or not now.fusing:  # as it is inside another compiled function, too
             return self.function(*args, **kwargs)
@@ -82,6 +80,7 @@ class Compiled:
                     with _no_collection():
                         return self._record(args, kwargs)
             self.plain_calls += 1
+            self.waited += 1
             return self.function(*args, **kwargs)
 
     def _replay(self, variant: Variant, args: tuple, kwargs: dict, run: bool = True) -> Any:
@@ -103,11 +102,18 @@ class Compiled:
     def _may_record(self) -> bool:
         if _back_end() is None:
             self.reason = "llvmlite is not installed"
-        elif self.recordings >= MOST_RECORDINGS or self.in_a_row >= MOST_IN_A_ROW:
+            return False
+        if (
+            len(self.programs) >= MOST_PROGRAMS
+            or self.in_a_row >= MOST_IN_A_ROW
+            or self._is_narrow()
+        ):
             self.reason = f"its shapes or plain values keep changing{self._changing()}"
-        else:
-            return self.setbacks < MOST_SETBACKS
-        return False
+        excess = max(self.in_a_row - MOST_IN_A_ROW, self.setbacks - MOST_SETBACKS)
+        return len(self.programs) < MOST_PROGRAMS and (excess < 0 or self.waited >= 8 * 4**excess)
+
+    def _is_narrow(self) -> bool:
+        return self.setbacks >= MOST_SETBACKS and any(v.is_narrow for v in self.variants[:1])
 
     def _changing(self) -> str:
         paths = [path for path, values in self.seen.items() if len(values) > 3]
@@ -119,8 +125,7 @@ class Compiled:
         earlier = next(
             (v for v in unconfirmed if self._replay(v, args, kwargs, False) is None), None
         )
-        self.recordings += 1
-        self.in_a_row += 1
+        self.in_a_row, self.waited = self.in_a_row + 1, 0
         recording = Recording(self.graph, self.seen, self.title, Compiled)
         recording.run(self.function, args, kwargs, earlier.ran if earlier else None)
         trace, rng = recording.trace, random.generator().bit_generator
@@ -134,7 +139,9 @@ class Compiled:
             result = self._replay(variant, args, kwargs)
             if result is not MISS and result is not FAILED:
                 recording.finish()
-                self.variants = [variant, *[v for v in self.variants if v is not earlier]]
+                others = [v for v in self.variants if v is not earlier]
+                self.variants = [variant, *others[:MOST_PROGRAMS]]
+                self.setbacks += trace.is_narrow
                 self.compiled_calls += 1
                 return result
             rng.state = drawn
@@ -165,11 +172,11 @@ class Compiled:
             recording.text,
             recording.ran,
             trace.source.draws > 0,
+            trace.is_narrow,
             lines,
         )
 
     def report(self) -> Report:
-        """Whether it compiled, and if not, why; and the kernels of the program that ran last."""
         listing = self.variants[0].program.listing() if self.variants else ""
         return Report(
             self.title,
@@ -180,22 +187,46 @@ class Compiled:
             listing,
         )
 
-    # It can take the function's place: as a method, as a module, and in a copy.
+
+class Compiled:
+    """See `compile`. It can take the function's place: as a method, as a module, and in a copy."""
+
+    def __init__(self, function: Callable, graph: Graph | None = None) -> None:
+        if not callable(function):
+            kind = type(function).__name__
+            raise TypeError(f"compile takes a function or a module, not a {kind}")
+        own = {"__wrapped__": function, "_dispatcher": Dispatcher(function, graph)}
+        vars(self).update(
+            own, __doc__=function.__doc__, __module__=getattr(function, "__module__", "")
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatcher.call(args, kwargs)
+
+    def report(self) -> Report:
+        """Whether it compiled, and if not, why; and the kernels of the program that ran last."""
+        return self._dispatcher.report()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "function" not in vars(self):
+        if name.startswith("__") and name not in functools.WRAPPER_ASSIGNMENTS:
             raise AttributeError(name)
-        return getattr(self.function, name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__wrapped__[index]
 
     def __reduce__(self) -> Any:
+        function = self.__wrapped__
         is_decorated = (
-            isinstance(self.function, FunctionType)
-            and self.function.__globals__.get(self.title) is self
+            isinstance(function, FunctionType) and function.__globals__.get(self.__name__) is self
         )
-        return self.title if is_decorated else (Compiled, (self.function,))
+        return self.__name__ if is_decorated else (Compiled, (function,))
 
 
 @dataclass(frozen=True)

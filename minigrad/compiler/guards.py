@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterator
-from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
+from dataclasses import is_dataclass
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from minigrad import backend
@@ -19,9 +20,12 @@ from minigrad.compiler.surroundings import (
     is_table,
     is_users,
     mentioned,
+    variable,
 )
 from minigrad.core.operation import Op
 from minigrad.core.tensors import Tensor
+
+READ_EVERYTHING = {"vars", "__dict__", "asdict", "astuple"}
 
 
 class Guards(Walk):
@@ -43,10 +47,35 @@ class Guards(Walk):
             self.check(value, name, Place(roots, name, True, name))
         for code, names in self.ran.items():
             for name in sorted(global_names(code)) if names is not None else ():
-                self.enter(Place(names, name, True, name))
+                self.enter(variable(names, name))
+        for code in [code for code, names in self.ran.items() if names]:
+            if mentioned(code) & READ_EVERYTHING:
+                self._settings()
+            elif "getattr" in code.co_names:  # its name may be built, as in f"scale_{i}"
+                ends = tuple(mentioned(code) - {"", *code.co_names})
+                self.learn([k for k in self.waiting if k.startswith(ends) or k.endswith(ends)])
         learning = [self.variables[id(x)] for x in self.tensors if x.requires_grad]
         if len(learning) > 1:  # two that were apart must not turn out to be one
             self.require(f"len({{{', '.join(f'id({x})' for x in learning)}}}) == {len(learning)}")
+
+    def _settings(self) -> None:
+        """The code may read attributes that it doesn't name, so guard all that hold plain data."""
+        while found := [
+            place
+            for places in self.waiting.values()
+            for place in places
+            if (id(place.owner), place.key) not in self.entered and _is_setting(place.get())
+        ]:
+            for place in found:
+                self.enter(place)
+
+    def op(self, op: Op) -> None:
+        """Even a built-in op can be given another derivative, to see what the checker says."""
+        if ("op", op) not in self.entered:
+            self.entered.add(("op", op))
+            name, constant = self.constant(op), self.constant
+            self.require(f"{name}.joint_vjp is {constant(op.joint_vjp)}")
+            self.require(f"{name}.vjps == {constant(dict(op.vjps))}")
 
     def require(self, condition: str) -> None:
         self.lines.append(f"if not ({condition}): return MISS")
@@ -92,6 +121,8 @@ class Guards(Walk):
             self._array(value, self.bind(value, expression), place)
         elif self._is_fixed(value):
             self.require(f"{expression} is {self.constant(value)}")
+            if isinstance(value, FunctionType) and value.__code__ in self.ran:  # reloading swaps it
+                self.require(f"{self.constant(value)}.__code__ is {self.constant(value.__code__)}")
             self._inside(value, place.path)
         else:
             self._object(value, self.bind(value, expression), place.path)
@@ -126,7 +157,6 @@ class Guards(Walk):
         if isinstance(value, Tensor):
             self.tensors.append(value)
             is_leaf = "is" if value.node is None else "is not"
-            self.require(f"{variable}.requires_grad is {value.requires_grad}")
             self.require(f"{variable}.node {is_leaf} None")
         elif isinstance(value, FunctionType):
             self.require(f"{variable}.__code__ is {self.constant(value.__code__)}")
@@ -162,11 +192,30 @@ class Guards(Walk):
     def _inside(self, value: Any, path: str) -> None:
         if isinstance(value, Iterator | GeneratorType) and not hasattr(value, "write"):
             self.iterator = self.iterator or path
+        if isinstance(value, Op):
+            self.op(value)
         if isinstance(value, FunctionType) and value.__code__ not in self.ran and is_users(value):
             return
         for place in self.parts(value, path):
             self.enter(place)
         for owner in (value if isinstance(value, type) else type(value)).__mro__:
-            if is_users(owner) and ("class", owner) not in self.entered:
+            if ("class", owner) not in self.entered:
                 self.entered.add(("class", owner))
-                self._inside(owner, owner.__name__)
+                self._class(owner)
+
+    def _class(self, owner: type) -> None:
+        """It must gain no method, and keep those that ran."""
+        members = self.constant(vars(owner))  # a live view
+        for name, member in vars(owner).items():
+            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if isinstance(function, FunctionType) and function.__code__ in self.ran:
+                self.require(f"{members}[{name!r}] is {self.constant(member)}")
+        if is_users(owner):
+            self.require(f"len({members}) == {len(vars(owner))}")
+            self._inside(owner, owner.__name__)
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_setting, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, (*ATOMS, SimpleNamespace)) or is_dataclass(type(value))

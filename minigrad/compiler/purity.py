@@ -1,11 +1,15 @@
 """Watch a function as it is recorded, for calls whose effects a replay would leave out."""
 
+import dis
+import functools
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, ModuleType
 from typing import Any
 
+from minigrad.compiler.leftovers import made_real
 from minigrad.compiler.source import is_library, users_line
 from minigrad.compiler.trace import Trace
 
@@ -15,6 +19,8 @@ IMPURE = {"print", "input", "open", "exec", "eval", "breakpoint", "globals", "to
 # Python's own modules that the engine calls.
 HELPERS = {"contextlib", "functools", "weakref", "_weakrefset", "abc", "enum", "copy", "copyreg"}
 HELPERS |= {"collections", "typing", "dataclasses", "inspect", "linecache", "sysconfig", "minigrad"}
+# These are written in C, where a stand-in doesn't pass for the real thing.
+NEED_REAL_VALUES = {"shuffle", "default_rng", "RandomState", "SeedSequence", "json", "errstate"}
 ENGINE = ("minigrad.core", "minigrad.ops", "minigrad.compiler", "minigrad.backend", "numpy")
 
 
@@ -30,10 +36,24 @@ def _is_pure(function: Any) -> bool:
     return known and "random" not in module and function.__name__ not in IMPURE
 
 
+@functools.cache
+def _sees_through(code: CodeType) -> str | None:
+    """What some code uses, if anything, that would tell a stand-in from the real thing."""
+    steps = [i for i in dis.get_instructions(code) if i.opname not in ("PRECALL", "PUSH_NULL")]
+    for at, step in enumerate(steps):
+        if step.opname == "LOAD_GLOBAL" and step.argval == "type":  # as in `type(x) is int`
+            following = itertools.dropwhile(lambda i: i.opname != "CALL", steps[at:])
+            names = [i.opname for i in itertools.islice(following, 1, 5)]
+            if names[:1] != ["LOAD_ATTR"] and {"IS_OP", "COMPARE_OP", "CONTAINS_OP"} & set(names):
+                return "type"
+    return min(NEED_REAL_VALUES.intersection(code.co_names), default=None)
+
+
 @contextmanager
-def watching(trace: Trace) -> Iterator[dict[CodeType, Any]]:
+def watching(trace: Trace, settle: Callable[[], None]) -> Iterator[dict[CodeType, Any]]:
     """Stop the trace at a `print`, a look at the clock, and the like.
 
+    `settle` takes the stand-ins away.
     Gives the code that ran outside the engine; with its global variables, if it is the user's.
     """
     ran: dict[CodeType, Any] = {}
@@ -49,6 +69,12 @@ def watching(trace: Trace) -> Iterator[dict[CodeType, Any]]:
             trusted[id(frame.f_globals)] = True
         elif event == "call":
             ran[code] = None if library else frame.f_globals
+            if not library and (name := _sees_through(code)):
+                trace.stop(f"it uses {name}", users_line(frame))
+                settle()
+                arguments = frame.f_locals
+                for key, value in list(arguments.items()):
+                    arguments[key] = made_real(value, trace)
         elif not is_helper and not _is_pure(function) and not _inside_helper(frame):
             trace.stop(f"it calls {function.__name__}()", users_line(frame))
 

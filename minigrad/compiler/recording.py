@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import contextvars
+import functools
 import gc
 import weakref
 from collections.abc import Callable
@@ -13,15 +14,16 @@ import numpy as np
 from minigrad import backend
 from minigrad.compiler import layouts, purity
 from minigrad.compiler.guards import Guards
+from minigrad.compiler.interpreter import map_leaves
 from minigrad.compiler.ir import Graph, Value, ancestors
-from minigrad.compiler.standins import StandIns, made_real
+from minigrad.compiler.standins import StandIns
 from minigrad.compiler.surroundings import MISSING, Place, is_plain
 from minigrad.compiler.tape import Tape
 from minigrad.compiler.trace import Trace
-from minigrad.compiler.tracers import Number, Tracer, current, real
+from minigrad.compiler.tracers import Number, Tracer, current
 from minigrad.core import random, versions
-from minigrad.core.graph import Node, clock
-from minigrad.core.modes import Event, mode, using
+from minigrad.core.graph import clock
+from minigrad.core.modes import Event, mode, scope, using
 from minigrad.core.tensors import Tensor
 
 MISS, FAILED = object(), object()  # a guard failed before the program ran; an assumption, in it
@@ -69,6 +71,8 @@ class Recording:
         self.expected: set[Any] = set()  # the blocks that outlive the call, as far as we know
         self.made: dict[int, str] = {}  # the variables of the new objects that it hands out
         self.effects: list[str] = []
+        self.ops: dict[Any, None] = {}  # those whose VJPs ran
+        self.owners: dict[Value, Any] = {}  # of the outputs
         self.tape = Tape(self.trace, self.started, name, compile)
 
     def run(self, function: Callable, args: tuple, kwargs: dict, ran: dict | None = None) -> None:
@@ -80,7 +84,8 @@ class Recording:
             if self.stand_ins.on_gpu:
                 self.trace.stop("no code is generated for the GPU", self.name)
                 self.stand_ins.restore()
-            self._call(purity.watching(self.trace) if ran is None else contextlib.nullcontext(ran))
+            watching = purity.watching(self.trace, functools.cache(self.stand_ins.settle))
+            self._call(watching if ran is None else contextlib.nullcontext(ran))
             self.assigned = list(self.stand_ins.assignments())
             if not self.trace.stopped:
                 return self._write_replay()
@@ -98,6 +103,7 @@ class Recording:
         def call() -> None:
             current.set(self.trace)
             random.drawer.set(self.trace.draw)
+            scope.set(())  # or the recording would keep the caller's modules alive
             with using(fusing=False, observers=(self._observe,)), watching as self.ran:
                 self.result = self.roots["function"](*self.roots["args"], **self.roots["kwargs"])
 
@@ -106,6 +112,8 @@ class Recording:
     def _observe(self, event: Event) -> None:
         if event.phase == "backward" and event.node and event.node.order < self.started:
             self.trace.stop("it backpropagates into a graph that was made outside it")
+        if event.phase == "backward":
+            self.ops[event.op] = None
         for arg in event.args:
             if type(arg) is np.ndarray:
                 self.met[id(arg)] = arg
@@ -113,32 +121,27 @@ class Recording:
     def abandon(self, reason: str, undone: bool = False) -> None:
         """Finish this call without a program."""
         for place, value in self.assigned if undone else ():
-            if value is not MISSING:
-                place.set(value)
+            place.set(value)
         self.trace.stop(reason, self.name)
         self.stand_ins.settle()
-        self.result = made_real(self.result)
-        for thing in gc.get_objects():  # the function may have put its tensors anywhere
-            if issubclass(type(thing), Tensor) and type(getattr(thing, "array", None)) is Tracer:
-                if self.trace.owns(thing.array):
-                    thing.array = np.asarray(real(thing.array))
-            elif type(thing) is Node and thing.order > self.started:
-                thing.out, thing.args = made_real(thing.out), made_real(thing.args)
 
     # Writing the replay
 
     def _write_replay(self) -> None:
-        trace, disturbed = self.trace, self.stand_ins.disturbed()
+        trace = self.trace
+        if disturbed := self.stand_ins.disturbed():
+            return self.abandon(f"it draws from, adds to, takes from or writes into {disturbed}")
         self.stand_ins.restore()
-        if disturbed:
-            raise CannotReplay(f"it draws from, adds to or takes from {disturbed}")
         guards = self.guards = Guards(self.stand_ins, self.source, self.ran)
         guards.learn(place.key for place, _ in self.assigned if type(place.key) is str)
         guards.require(f"mode.get().recording is {mode.get().recording} and get_device() == 'cpu'")
         guards.roots(self.roots)
+        for op in self.ops:
+            guards.op(op)
         if guards.iterator:
             raise CannotReplay(f"it can take items from the iterator {guards.iterator}")
         self.tape.leaves = guards.tensors
+        self._results_in_order()
         assignments = [
             f"{self._target(place)} = {self._rebuilt(new)}" for place, new in self.assigned
         ]
@@ -164,6 +167,16 @@ class Recording:
         self._assemble(
             [*self.source.after, *self._noting(), *self.effects, *assignments, f"result = {result}"]
         )
+
+    def _results_in_order(self) -> None:
+        """One that is differentiable may be computed from another, and is then made after it."""
+        found: list[Any] = []
+        map_leaves(found.append, [self.result, [new for _, new in self.assigned]])
+        in_graph: list[Any] = [x for x in found if isinstance(x, Tensor) and x.node is not None]
+        for tensor in sorted(in_graph, key=lambda x: x.node.order):
+            self._rebuilt(tensor)
+        if self.tape.is_used and any(place.key == "requires_grad" for place, _ in self.assigned):
+            raise CannotReplay("it sets requires_grad, and gives a result that needs gradients")
 
     def _target(self, place: Any) -> str:
         if (id(place.owner), place.key) not in self.guards.entered:
@@ -224,8 +237,7 @@ class Recording:
 
     def _output_for(self, owner: Any, value: Value) -> str:
         """Equal values are one value to the graph, but two arrays must not share memory."""
-        owners = vars(self).setdefault("owners", {})
-        while owners.setdefault(value, owner) != owner:
+        while self.owners.setdefault(value, owner) != owner:
             value = self.trace.graph.copy(value)
         return self.source.output(value)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import backend
+from minigrad.compiler import leftovers
 from minigrad.compiler.surroundings import (
     ATOMS,
     CONTAINERS,
@@ -18,13 +19,14 @@ from minigrad.compiler.surroundings import (
     Place,
     Walk,
     global_names,
+    is_open,
     is_table,
     is_users,
     mentioned,
+    variable,
 )
 from minigrad.compiler.trace import DTYPES, Trace
-from minigrad.compiler.tracers import Number, Tracer, real
-from minigrad.core.tensors import Tensor
+from minigrad.compiler.tracers import Number, Tracer
 from minigrad.nn.module import Module
 from minigrad.optim.optimizer import Optimizer
 
@@ -51,10 +53,10 @@ class StandIns(Walk):
 
     def enter(self, place: Place) -> None:
         old = place.get()
-        if old is MISSING or (id(place.owner), place.key) in self.objects:
+        if (id(place.owner), place.key) in self.objects:
             return
         self.objects[id(place.owner), place.key] = place.owner  # type: ignore[index]
-        new = self.stand_in(old, place)
+        new = old if old is MISSING else self.stand_in(old, place)
         self.places.append((place, old, new))
         try:
             if new is not old:
@@ -62,6 +64,7 @@ class StandIns(Walk):
         except (AttributeError, TypeError):  # read-only, so `Guards` will compare its values
             self.places[-1] = (place, old, old)
             self.frozen.append(place.path)
+            self.snapshot(place.path, old)
 
     def stand_in(self, value: Any, place: Place) -> Any:
         path = place.path
@@ -117,7 +120,7 @@ class StandIns(Walk):
     def _learn_from_function(self, function: FunctionType) -> None:
         self.learn(mentioned(function.__code__))
         for name in sorted(global_names(function.__code__)) if is_users(function) else ():
-            self.enter(Place(function.__globals__, name, True, name))
+            self.enter(variable(function.__globals__, name))
 
     def _learn_from_class(self, kind: type) -> None:
         """Any of its methods may run. Which really do is known afterwards."""
@@ -171,57 +174,28 @@ class StandIns(Walk):
     def settle(self) -> None:
         """After a trace has stopped: keep the function's assignments, with real values in them."""
         for place, old, stand_in in self.places:
-            now = place.get()
-            new = old if now is stand_in else made_real(now)
-            if new is not now:
-                with suppress(AttributeError, TypeError, LookupError):
-                    place.set(new)
-        for _, value, state in self.contents:
-            if _state(value) != state:
-                made_real(
-                    value if isinstance(value, CONTAINERS) else getattr(value, "__dict__", None)
-                )
+            if stand_in is not old and place.get() is stand_in:
+                place.set(old)
+        leftovers.sweep(self.trace)
 
 
 def _state(value: Any) -> Any:
     """Enough about an object to tell whether it was added to, or drawn from."""
+    if isinstance(value, np.ndarray):  # one that got no stand-in
+        return value.tobytes()
     if isinstance(value, np.random.Generator):
         return str(value.bit_generator.state)
     if isinstance(value, np.random.RandomState):
         return pickle.dumps(value.get_state())
     if isinstance(value, random.Random):
         return hash(value.getstate())
-    if isinstance(value, CONTAINERS):
-        plain = isinstance(value, set | frozenset) or is_table(value)
-        return (
-            (dict(value) if isinstance(value, dict) else list(map(id, value)))
-            if plain
-            else list(value)
-            if isinstance(value, dict) and not any(isinstance(k, Tensor) for k in value)
-            else len(value)
-        )
-    if isinstance(value, type | Tensor) or not (
-        isinstance(value, Module | Optimizer)
-        or is_users(type(value))
-        or type(value).__module__ == "types"
+    if isinstance(value, dict) and is_table(value):
+        return dict(value)
+    if isinstance(value, dict | set | frozenset) or (
+        isinstance(value, CONTAINERS) and is_table(value)
     ):
-        return None
-    return len(getattr(value, "__dict__", ()))
-
-
-def made_real(value: Any) -> Any:
-    """The value with no stand-ins in it. Lists and dicts are changed in place."""
-    if type(value) in (Tracer, Number):
-        return real(value)
-    if isinstance(value, tuple):
-        items = list(map(made_real, value))
-        return (
-            value
-            if all(a is b for a, b in zip(items, value, strict=True))
-            else tuple.__new__(type(value), items)
-        )
-    if isinstance(value, list | dict):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            if (new := made_real(value[key])) is not value[key]:
-                value[key] = new
-    return value
+        return list(map(id, value))
+    if isinstance(value, CONTAINERS):
+        return len(value)
+    has_names = is_users(value) if isinstance(value, type) else is_open(value)
+    return list(getattr(value, "__dict__", ())) if has_names else None

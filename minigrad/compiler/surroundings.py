@@ -11,7 +11,7 @@ import functools
 import operator
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -39,17 +39,28 @@ class Place(NamedTuple):
     path: str  # as the user would write it
 
     def get(self) -> Any:
+        if self.is_item and isinstance(self.owner, dict) and self.key not in self.owner:
+            return MISSING  # a defaultdict would make one up
         with suppress(LookupError, AttributeError, ValueError):  # ValueError: a cell that is empty
             return (operator.getitem if self.is_item else getattr)(self.owner, self.key)
         return MISSING
 
     def set(self, value: Any) -> None:
-        if self.is_item:
+        if value is MISSING:
+            if self.get() is not MISSING:
+                (operator.delitem if self.is_item else delattr)(self.owner, self.key)
+        elif self.is_item:
             self.owner[self.key] = value
         else:
             (setattr if isinstance(self.owner, type) else object.__setattr__)(
                 self.owner, self.key, value
             )
+
+
+def variable(namespace: dict, name: str) -> Place:
+    """A global variable, or else a module that the function imports for itself."""
+    is_imported = name not in namespace and name in sys.modules
+    return Place(sys.modules if is_imported else namespace, name, True, name)
 
 
 @functools.cache
@@ -80,6 +91,16 @@ def is_users(thing: Any) -> bool:
     name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
     return name not in sys.builtin_module_names and not is_library(
         name, getattr(sys.modules.get(name), "__file__", None) or ""
+    )
+
+
+def is_open(value: Any) -> bool:
+    """Whether an object's attributes can matter. Those of NumPy's and the engine's own don't."""
+    if isinstance(value, ModuleType | FunctionType):
+        return is_users(value)
+    package = type(value).__module__.partition(".")[0]
+    return isinstance(value, Module | Optimizer | State) or not (
+        isinstance(value, type | Tensor) or package in ("minigrad", "numpy")
     )
 
 
@@ -119,20 +140,14 @@ class Walk:
     def parts(self, value: Any, path: str) -> Iterator[Place]:
         """The places inside an object that are worth a visit now. Others wait for their names."""
         if isinstance(value, CONTAINERS) and not is_table(value):
-            keys = (
-                value
-                if isinstance(value, dict)
-                else ()
-                if isinstance(value, set | frozenset)
-                else range(len(value))
-            )
-            for i, key in enumerate(list(keys)):
+            keys = range(len(value)) if isinstance(value, Sequence) else ()
+            for i, key in enumerate(list(value if isinstance(value, dict) else keys)):
                 yield Place(
                     value, key, True, f"{path}[{key!r}]" if is_plain(key) else f"{path}[key {i}]"
                 )
         always: Any = ()
         if isinstance(value, Tensor):
-            always = ("array", "grad")
+            always = ("array", "grad", "requires_grad")
         elif isinstance(value, MethodType):
             yield Place(value, "__self__", False, "self" if path == "function" else path)
             always = ("__func__",)
@@ -141,10 +156,11 @@ class Walk:
         elif isinstance(value, FunctionType):
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 yield Place(cell, "cell_contents", False, name)
-            always = ("__defaults__", "__kwdefaults__") if is_users(value) else ()
+            defaults = ("__defaults__", "__kwdefaults__") if is_users(value) else ()
+            always = [name for name in defaults if getattr(value, name)]
         elif isinstance(value, Op):
             always = () if value.built_in else ("forward", "vjps", "joint_vjp")
-        elif hasattr(type(value), "__call__") and hasattr(value, "__wrapped__"):  # noqa: B004
+        elif callable(value) and hasattr(value, "__wrapped__"):
             always = ("__wrapped__",)
         yield from (Place(value, name, False, f"{path}.{name}") for name in always)
         for place in () if isinstance(value, Op | MethodType) else _attributes(value, path):
@@ -166,10 +182,8 @@ def _attributes(value: Any, path: str) -> Iterator[Place]:
         data = [k for k, v in own if isinstance(v, FunctionType) or not hasattr(type(v), "__get__")]
         yield from (Place(value, name, False, f"{value.__name__}.{name}") for name in data)
         return
-    open_to_us = is_users(
-        value if isinstance(value, ModuleType | FunctionType) else kind
-    ) or isinstance(value, Module | Optimizer | State)
-    if open_to_us or kind.__module__ in ("argparse", "_thread", "os", "collections"):
+    open_to_us = is_open(value) or (isinstance(value, Tensor) and is_users(kind))
+    if open_to_us:
         yield from (
             Place(vars(value), name, True, f"{path}.{name}")
             for name in list(getattr(value, "__dict__", ()))

@@ -23,6 +23,7 @@ from minigrad.core.modes import enable_grad, scope, unfused
 from minigrad.core.tensors import Tensor
 
 MOST_RESULTS = 16  # each has a backward program of its own
+RESULT = object()  # owns a leaf that is no input of the program, but one of its results
 
 
 class Step(NamedTuple):
@@ -49,6 +50,7 @@ class Tape:
         self.leaves: list[Tensor] = []  # every tensor in the function's surroundings
         self.steps: dict[Node, Step] = {}
         self.results: list[Result] = []
+        self.earlier: dict[Node, int] = {}  # the results' nodes: to a later result, they are leaves
         self.numbers: list[Number] = []
         self.constants: set[int] = set()  # the ids of the real arrays that it holds
 
@@ -123,13 +125,22 @@ class Tape:
             self.steps[node] = Step(twin, map_leaves(symbol, node.args), parents, symbol(node.out))
         if not nodes or len(self.results) == MOST_RESULTS:
             return f"it gives over {MOST_RESULTS} results that need gradients, or one from outside"
-        steps = [self.steps[node] for node in nodes]
-        steps = [
-            s._replace(parents=[self.steps[p].node if type(p) is Node else p for p in s.parents])
-            for s in steps
-        ]
-        self.results.append(Result(self, steps))
+        self.results.append(Result(self, self._own_steps(nodes)))
+        self.earlier.setdefault(nodes[-1], len(self.leaves) + len(self.results) - 1)
         return None
+
+    def _own_steps(self, nodes: list[Node]) -> list[Step]:
+        """The steps behind the last node, as far as the leaves and the earlier results."""
+        steps: list[Step] = []
+        needed: set[Any] = {nodes[-1]}
+        for node in reversed(nodes):
+            if node in needed:
+                step = self.steps[node]
+                parents = [self.earlier.get(p, p) for p in step.parents]
+                needed.update(parents)
+                parents = [self.steps[p].node if type(p) is Node else p for p in parents]
+                steps.append(step._replace(parents=parents))
+        return steps[::-1]
 
     def values(self) -> list[Value]:
         return list(dict.fromkeys(value for result in self.results for value in result.values))
@@ -141,9 +152,10 @@ class Tape:
         self.owners: list[Any] = [
             by_block.get(getattr(tracers.get(id(x.array)), "block", None)) for x in self.leaves
         ]
+        self.owners += [RESULT] * len(self.results)
         self.is_private = [value in updates or value not in self.owners for value in inputs]
         used = {leaf for result in self.results for leaf in result.leaves}
-        self.trace, self.leaves, self.steps = None, [], {}
+        self.trace, self.leaves, self.steps, self.earlier = None, [], {}, {}
         if any(self.owners[i] is None or self.owners[i] in updates for i in used):
             return "it changes weights, and also gives a result that needs their gradients"
         return None
@@ -158,7 +170,8 @@ class Tape:
         return Saved(program, inputs, program.memory_of(arrays), tensors, numbers)
 
     def result(self, i: int, array: np.ndarray, saved: Saved) -> Tensor:
-        return self.results[i].attach(array, saved)
+        saved.tensors.append(self.results[i].attach(array, saved))
+        return saved.tensors[-1]
 
 
 class Result:
@@ -170,7 +183,7 @@ class Result:
         found: list[Any] = []
         map_leaves(found.append, [[step.args, step.node.kwargs, step.out] for step in steps])
         self.values = list(dict.fromkeys(each for each in found if type(each) is Value))
-        self.users_ops = list({step.node.op: None for step in steps if not step.node.op.built_in})
+        self.ops = list({step.node.op: None for step in steps if not step.node.op.built_in})
         self.op = Fused(self.run_plainly)
         self.op.name, self.op.built_in, self.op.always_opened = tape.name, True, True
         self.backward = tape.compile(self.vjp, tape.graph)
@@ -185,16 +198,16 @@ class Result:
         siblings = [x for x in saved.memory[: saved.program.output_count] if x is not out]
         parents = [x.node or x for x in leaves] + [None] * (len(args) + len(siblings) - len(leaves))
         node = Node(self.op, [*args, *siblings], {}, parents, out, scope.get())
-        node.vjp = lambda grad: self.backward(
-            saved.program, self.users_ops, np.asarray(grad), args, saved.memory
-        )
+        program, memory = saved.program, saved.memory
+        node.vjp = lambda grad: self.backward(program, self.ops, np.asarray(grad), args, memory)
         return Tensor(out, True, node)
 
     def _given(self, args: Any) -> tuple[dict[Value, Any], Any]:
         """The program's inputs, and the numbers, among the op's arguments."""
         owned = [self.tape.owners[i] for i in self.leaves]
         values = owned + [value for value in self.tape.inputs if value not in owned]
-        return dict(zip(values, map(raw, args), strict=False)), args[len(values) :]
+        inputs = {v: raw(x) for v, x in zip(values, args, strict=False) if v is not RESULT}
+        return inputs, args[len(values) :]
 
     def run_plainly(self, *args: Any) -> Tensor:
         """The recorded ops, run again: for drawings, and for higher derivatives."""

@@ -22,6 +22,7 @@ from minigrad.compiler.tracers import Number, Tracer, fixed, real
 from minigrad.core import random, versions
 
 COMMONEST = {np.add, np.subtract, np.multiply, np.divide}
+DIVISIONS = {operator.truediv, operator.floordiv, operator.mod}
 DTYPES = {np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}  # noqa: SIM905
 
 
@@ -32,6 +33,7 @@ class Trace:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.thread = graph, threading.get_ident()
         self.stopped = ""  # why, and where
+        self.is_narrow = False  # whether it holds for just one value of a float that varies
         self.made: list[weakref.ref[Block]] = []
         self.inputs: dict[Value, Block] = {}
         self.known: dict[Value, Any] = {}  # real values: the inputs', and any that were needed
@@ -83,7 +85,7 @@ class Trace:
             if not hasattr(number, "element"):
                 raise Unsupported
             return number.element
-        if isinstance(number.example, complex | np.complexfloating):
+        if np.asarray(number.example).dtype.kind not in "bif":  # complex, or beyond int64
             raise Unsupported
         kind = "float64" if np.asarray(number.example).dtype.kind == "f" else "int64"
         fed, names = self.numbers[kind], [each.name for each in self.numbers[kind]]
@@ -262,6 +264,8 @@ class Trace:
                 if any(ours) and _is_number(result)
                 else self._fixed_call(function, args)
             )
+        if function in DIVISIONS and ours[1] and args[1].late:  # it would raise too late
+            raise Unsupported("it divides by a number from .item()")
         try:
             example = function(*[arg.example if type(arg) is Number else arg for arg in args])
         except ArithmeticError:
@@ -286,6 +290,7 @@ class Trace:
             self.stop("it uses a number from .item() in Python")
         elif not self.stopped:
             self.source.require(f"{number.name} == {self.source.constant(number.example)}")
+            self.is_narrow |= isinstance(number.example, float)
         return number.real_value()
 
     def draw(self, function: Callable) -> Any:

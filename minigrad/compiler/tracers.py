@@ -63,25 +63,37 @@ class StandIn:
         return getattr(self.fixed(), name)
 
 
+class Flags:
+    """An array's flags. The engine asks for one; for any other, the real array is needed."""
+
+    def __init__(self, array: Tracer) -> None:
+        self.array, self.c_contiguous = array, array.layout.is_dense
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.array.fixed().flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.array.fixed().flags[name]
+
+
 class Tracer(StandIn):
     """An array: some elements of a block. A NumPy scalar is one too, but can't be changed."""
 
-    __slots__ = ("block", "dtype", "is_scalar", "layout", "ndim", "shape")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("block", "dtype", "is_scalar", "layout", "ndim")
 
     def __init__(self, block: Block, layout: Layout, is_scalar: bool = False) -> None:
         self.block, self.layout, self.is_scalar = block, layout, is_scalar
-        self.shape, self.ndim, self.dtype = layout.shape, len(layout.shape), block.under.dtype
+        self.ndim, self.dtype = len(layout.shape), block.under.dtype
 
     __class__ = property(lambda self: self.dtype.type if self.is_scalar else np.ndarray)  # type: ignore[assignment]
+    shape = property(operator.attrgetter("layout.shape"))
     size = property(lambda self: math.prod(self.layout.shape))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.dtype.itemsize)
     base = property(lambda self: self.block)
     T = property(lambda self: dispatch(np.transpose, self))
     mT = property(lambda self: dispatch(np.swapaxes, self, -1, -2))
-    flags = property(lambda self: self)  # the one flag that the engine asks for:
-    c_contiguous = property(lambda self: self.layout.is_dense)
+    flags = property(lambda self: Flags(self))
 
     def real_value(self) -> Any:
         block = self.block
@@ -139,10 +151,9 @@ class Number(StandIn):
         return self.trace.fix(self)
 
     def __bool__(self) -> bool:
+        if hasattr(self, "element") and not self.trace.stopped:
+            return bool(self.trace.new(self.element))
         return bool(fixed(self != 0 if type(self.example) is not bool else self))
-
-    def __hash__(self) -> int:
-        return hash(self.fixed())
 
     def item(self) -> Any:
         return dispatch(np.generic.item, self)
@@ -240,11 +251,12 @@ for _function in (
     repr,
     str,
     format,
+    hash,
     round,
     divmod,
     operator.index,
     math.trunc,
 ):
     setattr(StandIn, f"__{_function.__name__}__", _conversion(_function))
-for _name in ("__reduce_ex__", "__contains__", "__floor__", "__ceil__"):
+for _name in ("__reduce_ex__", "__contains__", "__floor__", "__ceil__", "__rdivmod__"):
     setattr(StandIn, _name, _conversion(lambda x, *args, name=_name: getattr(x, name)(*args)))

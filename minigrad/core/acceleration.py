@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from minigrad.core.modes import mode
 
 LARGE = 1 << 18  # elements: for fewer, calling NumPy is as quick as calling generated code
@@ -18,3 +20,12 @@ def accelerated(function: Callable, args: Iterable[Any], large: int = LARGE) -> 
     if size < large or compiler is None or not mode.get().fusing:
         return function
     return compiler(function)
+
+
+def compiled_op(op: Any, values: list, needs_gradient: bool) -> Callable | None:
+    """A built-in op's compiled form, where that would be the faster."""
+    # There is nothing to gain over one call of NumPy, or over no arithmetic at all.
+    if op.moves_values or (not needs_gradient and op.name in vars(np)):
+        return None
+    compiled = accelerated(op.plainly, values)
+    return None if compiled is op.plainly else compiled

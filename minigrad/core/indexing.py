@@ -14,8 +14,8 @@ from minigrad.core.acceleration import accelerated
 class Sparse:
     """A gradient of this shape that holds `values` at `index` (a tuple) and zeros elsewhere.
 
-    A sum of these is kept as a list of its terms. So a loop that takes x[t] for every t costs the
-    size of x, and not that for every t.
+    A sum of these is kept as a list of its terms. So the gradients of x[0], ..., x[T - 1] take
+    the memory of one x, not of T.
     """
 
     __array_ufunc__ = None  # so that `array + sparse` comes to __radd__

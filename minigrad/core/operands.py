@@ -1,4 +1,4 @@
-"""The chores round every op, which no op need repeat: arguments in, results and gradients out."""
+"""Work that every op shares: unwrapping its arguments, and checking its output and gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -140,8 +140,8 @@ def listed(node: Node, grads: Any) -> Sequence[Any]:
     return grads
 
 
-def fitted(node: Node, i: int, grad: Any, out_grad: Array) -> Any:
-    """A VJP's gradient for argument i, in that argument's shape and dtype."""
+def checked_gradient(node: Node, i: int, grad: Any, out_grad: Array) -> Any:
+    """Unbroadcast a VJP's result to argument i's shape, and cast it to that argument's dtype."""
     op, arg = node.op, node.args[i]
     if grad is None:
         raise GraphError(f"{op.name}: its VJP gave no gradient for {op.argument(i)}")
@@ -160,7 +160,7 @@ def fitted(node: Node, i: int, grad: Any, out_grad: Array) -> Any:
 
 
 def _like(out_grad: Array, grad: Any, device: str) -> Any:
-    """A Tensor if the pass is recorded, and otherwise an array that nobody else holds."""
+    """The gradient as a Tensor under create_graph, and otherwise as an array of its own."""
     if not isinstance(out_grad, Tensor):
         return backend.copy_to(backend.raw(grad), device)
     return grad if isinstance(grad, Tensor) else Tensor(backend.copy_to(grad, device))

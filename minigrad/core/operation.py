@@ -12,11 +12,9 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from minigrad.backend import Array
 from minigrad.core import operands
-from minigrad.core.acceleration import accelerated
+from minigrad.core.acceleration import compiled_op
 from minigrad.core.graph import GraphError, Node
 from minigrad.core.modes import Event, mode, scope, unfused
 from minigrad.core.subgraph import run_with_vjp
@@ -27,7 +25,11 @@ VJP = Callable[..., Any]
 
 
 class Op:
-    """See `op`. Given only raw arrays it is just `forward`, so a VJP made of ops runs on both."""
+    """A function with its VJP: see `op`.
+
+    On tensors it records a node. On raw arrays it only computes, so a VJP that is made of ops
+    serves both the ordinary backward pass and the recorded one of `create_graph`.
+    """
 
     def __init__(self, forward: Callable[..., Array], moves_values: bool = False) -> None:
         functools.update_wrapper(self, forward)
@@ -42,6 +44,7 @@ class Op:
         self.rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.options = {k: v for k, v in self.defaults.items() if k not in self.names}
+        # This op with no fusion and no generated code, which is what the compiler records:
         self.plainly = unfused()(lambda *args, **kwargs: self(*args, **kwargs))
 
     def __repr__(self) -> str:
@@ -99,11 +102,8 @@ class Op:
         """The output, and the VJP if generated code supplied one. `values` are the raw `args`."""
         if not self.built_in:
             return self.forward(*operands.copies(values), **kwargs), None
-        # There is nothing to gain over one call of NumPy, or over no arithmetic at all.
-        if not self.moves_values and (needed or self.name not in vars(np)):
-            compiled = accelerated(self.plainly, values)
-            if compiled is not self.plainly:
-                return run_with_vjp(compiled, args, values, kwargs)
+        if compiled := compiled_op(self, values, needed):
+            return run_with_vjp(compiled, args, values, kwargs)
         return self.forward(*values, **kwargs), None
 
     # Backward
@@ -114,7 +114,7 @@ class Op:
         started = perf_counter()
         found = self.unchecked_vjp(node, grad)
         grads = [
-            operands.fitted(node, i, found[i] if i < len(found) else None, grad)
+            operands.checked_gradient(node, i, found[i] if i < len(found) else None, grad)
             if parent is not None and parent.requires_grad
             else None
             for i, parent in enumerate(node.parents)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -30,7 +31,7 @@ def draw(function: Callable[[np.random.Generator], Any]) -> Any:
 
 def seed(value: int) -> None:
     """Make initial weights and dropout masks repeatable."""
-    set_rng_state(dict(np.random.PCG64(value).state))
+    set_rng_state(dict(np.random.PCG64(operator.index(value)).state))
 
 
 def get_rng_state() -> dict[str, Any]:

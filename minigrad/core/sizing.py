@@ -25,7 +25,7 @@ def shapes_only() -> Iterator[None]:
 
 
 class Hollow(np.ndarray):
-    """An array whose elements all lie at one address. Elementwise arithmetic gives another."""
+    """An array that has a shape but takes no memory. Elementwise arithmetic gives another."""
 
     def __new__(cls, shape: tuple, dtype: Any) -> Hollow:
         if math.prod(shape) > sys.maxsize // 8:

@@ -16,7 +16,7 @@ last_change = -1
 
 
 def block(array: Array) -> int:
-    """Names the memory that an array lies in. A view counts as the whole of it."""
+    """An id for the memory that holds an array. A view has the id of its base."""
     # An id may pass to a new array, but that is harmless: the array is newer than the change.
     while (base := getattr(array, "base", None)) is not None:
         array = base

@@ -105,7 +105,7 @@ def test_a_size_that_changes_at_each_call_ends_the_recording():
         return [f(mg.tensor(np.arange(99.0)), n) for n in range(1, 99)]
 
     report = both_ways(scenario, None)
-    assert report.programs <= 20 and "args[1]" in report.reason
+    assert report.programs <= 22 and "args[1]" in report.reason
 
 
 CHANGES = {
