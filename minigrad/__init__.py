@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from minigrad import nn, optim
+from minigrad import habits, nn, numpy_api, optim
 from minigrad.backend import DeviceError, get_device, set_device, synchronize
 from minigrad.compiler import compile
-from minigrad.core.creation import ones, rand, randn, tensor, zeros
+from minigrad.core.creation import arange, ones, rand, randn, tensor, zeros
 from minigrad.core.fusion import fused
 from minigrad.core.graph import GraphError
 from minigrad.core.modes import enable_grad, no_grad, observe, unfused
@@ -30,11 +30,17 @@ from minigrad.ops.activations import (
     tanh,
 )
 from minigrad.ops.arithmetic import log, matmul
+from minigrad.ops.attention import attention
 from minigrad.ops.convolution import conv1d
 from minigrad.ops.elementwise import abs, clip, cos, exp, maximum, minimum, sin, sqrt, where
 from minigrad.ops.indexing import embedding
 from minigrad.ops.layers import affine, dropout, layer_norm
-from minigrad.ops.losses import affine_cross_entropy, cross_entropy
+from minigrad.ops.logarithms import logsigmoid, softplus
+from minigrad.ops.losses import (
+    affine_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+)
 from minigrad.ops.pooling import avg_pool1d, max_pool1d, running_max, running_mean
 from minigrad.ops.recurrent import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
 from minigrad.ops.reductions import argmax, cummax, cumsum, logsumexp, max, mean, min, sum
@@ -61,6 +67,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+habits.install(globals())
+
 # The tools load on first use. Each module is listed with the names that it gives.
 _TOOLS = {
     "check.anomaly": ("AnomalyError", "detect_anomaly"),
@@ -77,7 +85,8 @@ def __getattr__(name: str) -> Any:
     for module, names in _TOOLS.items():
         if name in names:
             return getattr(importlib.import_module(f"minigrad.{module}"), name)
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    ours = habits.OF_MINIGRAD.get(name) or habits.elsewhere(name)
+    raise habits.missing("module 'minigrad'", name, ours)
 
 
 def __dir__() -> list[str]:

@@ -12,15 +12,19 @@ from minigrad.core.tensors import Tensor
 from minigrad.ops import (
     activations,
     arithmetic,
+    attention,
     convolution,
     elementwise,
     indexing,
     layers,
+    logarithms,
     losses,
     pooling,
     recurrent,
     reductions,
+    rounding,
     shapes,
+    trigonometry,
 )
 
 
@@ -113,6 +117,20 @@ add("prelu", activations.prelu, MATRIX)
 add("prelu-learnt", activations.prelu, MATRIX, (4,))
 add("gelu", activations.gelu, MATRIX)
 add("maxout", activations.maxout, (2, 6), pieces=3)
+add("log1p", logarithms.log1p, POSITIVE)
+add("expm1", logarithms.expm1, MATRIX, largest=10)
+add("logaddexp", logarithms.logaddexp, (3, 1), (4,), largest=10)
+for unary in (logarithms.softplus, logarithms.logsigmoid):
+    add(unary.name, unary, MATRIX, largest=10)
+for unary in (trigonometry.arcsin, trigonometry.arccos):
+    add(unary.name, unary, POSITIVE, largest=0.45)
+add("arccosh", lambda x: trigonometry.arccosh(x + 1.5), POSITIVE)
+for unary in (trigonometry.arctan, trigonometry.arcsinh):
+    add(unary.name, unary, MATRIX)
+for unary in (rounding.sign, rounding.floor, rounding.rint):
+    add(unary.name, unary, MATRIX, largest=10)
+for binary in (trigonometry.arctan2, trigonometry.hypot, rounding.floor_divide, rounding.remainder):
+    add(binary.name, binary, (3, 1), Positive((4,)))
 
 # Along an axis
 
@@ -202,6 +220,8 @@ for how in ("mean", "sum", "none"):
 add("cross_entropy-batch", losses.cross_entropy, CUBE, targets=IDS, reduction="none")
 add("affine_cross_entropy-lists", _direct, (3, 2), (3, 3), (2, 4), (3, 4), (4,))
 add("affine_cross_entropy-tied", _tied, (4, 2))
+add("attention", attention.attention, CUBE, CUBE, (2, 3, 2), largest=2, causal=True)
+add("attention-scores", attention.attention, (3, 2), (4, 2), (4, 2), MATRIX, largest=2)
 
 # Sequences
 

@@ -57,6 +57,14 @@ def randn(*shape: Any, **options: Any) -> Tensor:
     return _filled(lambda *size: draw(lambda rng: rng.standard_normal(*size)), shape, **options)
 
 
+def arange(*limits: float, **options: Any) -> Tensor:
+    """As in NumPy: `arange(stop)`, or `arange(start, stop, step)`. Floats become float32."""
+    values = np.arange(*limits)  # type: ignore[call-overload]
+    if values.dtype.kind == "f" or options.get("requires_grad"):
+        options["dtype"] = options.get("dtype") or np.float32
+    return tensor(values, **options)
+
+
 def _filled(fill: Callable, shape: tuple, dtype: Any = np.float32, **options: Any) -> Tensor:
     return tensor((Hollow if sizing.get() else fill)(as_tuple(shape), dtype), **options)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad import backend
 from minigrad.backend import Array
@@ -19,12 +21,18 @@ from minigrad.core.indexing import prepare_index
 from minigrad.core.modes import mode, using
 
 OPS: dict[str, Any] = {}  # the built-in ops by name, entered as they are declared
+NUMPY: dict[Any, Callable] = {}  # ours for each of NumPy's functions, and at None for any other
 _adding_up = threading.Lock()  # several threads may add to the same `grad`
 
 
 def _method(name: str) -> Callable[..., Any]:
     """The op of this name, as a method. Ops need Tensor, so Tensor looks them up when called."""
     return lambda *args, **kwargs: OPS[name](*args, **kwargs)
+
+
+def _numpy(function: Any) -> Callable[..., Any]:
+    """NumPy's function, as a method. minigrad/numpy_api makes it out of ops."""
+    return lambda *args, **kwargs: function(*args, **kwargs)
 
 
 def _reflected(name: str) -> Callable[[Tensor, Any], Any]:
@@ -168,6 +176,14 @@ class Tensor:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"an index is one integer, not {self.dtype} of shape {self.shape}")
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
@@ -183,36 +199,19 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.requires_grad and mode.get().recording:
             raise TypeError(
-                "NumPy would cut this tensor from the graph. Use minigrad's op (mg.sum, "
-                "mg.stack, ...), or take the values out yourself with .numpy()"
+                "making an array would cut this tensor from the graph. Join tensors with "
+                "np.stack, or take the values out yourself with .numpy()"
             )
         return np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        """`np.tanh(tensor)` and `array * tensor` are our ops where we have one of that name."""
-        name = {"absolute": "abs"}.get(ufunc.__name__, ufunc.__name__)
-        if name in ("greater", "greater_equal") and method == "__call__":
-            name, args = name.replace("greater", "less"), args[::-1]
-        if name in OPS and method == "__call__" and not kwargs:
-            return OPS[name](*args)
-        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+        """NumPy calls this for `np.tanh(tensor)` and `array * tensor`."""
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.__array_function__(function, (), args, kwargs)
 
     def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict) -> Any:
-        """Other NumPy functions get copies of the values, so none of them can change a tensor."""
-        given: list[tuple[Tensor, np.ndarray]] = []
-
-        def values(arg: Any) -> Any:
-            if type(arg) in (list, tuple):
-                return type(arg)(values(part) for part in arg)
-            if isinstance(arg, Tensor):
-                given.append((arg, np.asarray(arg)))
-                return given[-1][1]
-            return arg
-
-        result = function(*values(args), **{key: values(arg) for key, arg in kwargs.items()})
-        if not all(np.array_equal(x.numpy(), after, equal_nan=True) for x, after in given):
-            raise TypeError("NumPy can't write into a tensor: assign with tensor[...] = values")
-        return result
+        """And this for its other functions, such as `np.dot`."""
+        return NUMPY.get(function, NUMPY[None])(function, args, kwargs)
 
     # Indexing
 
@@ -257,6 +256,18 @@ class Tensor:
     def T(self) -> Tensor:
         return self.transpose()
 
+    def flatten(self, start: int = 0, end: int = -1) -> Tensor:
+        """Make the axes from `start` to `end` into one."""
+        shape = self.shape or (1,)
+        first, last = normalize_axis_tuple((start, end), len(shape), allow_duplicate=True)
+        if first > last:
+            raise ValueError(f"flatten: axis {start} of {shape} comes after axis {end}")
+        return self.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+
+    def masked_fill(self, mask: Any, value: Any) -> Tensor:
+        """A new tensor, with the value where the mask is true."""
+        return OPS["where"](mask, value, self)
+
     def to(self, device: str) -> Tensor:
         """This tensor on "cpu" or "cuda". Gradients flow back across."""
         return self if device == self.device else OPS["to_device"](self, device)
@@ -266,6 +277,11 @@ class Tensor:
     argmax, cumsum, clip = map(_method, ["argmax", "cumsum", "clip"])
     exp, log, sqrt, abs = map(_method, ["exp", "log", "sqrt", "abs"])
     tanh, sigmoid, relu, softmax = map(_method, ["tanh", "sigmoid", "relu", "softmax"])
+    squeeze, unsqueeze, ravel = map(_numpy, [np.squeeze, np.expand_dims, np.ravel])
+    var, std, prod, cumprod = map(_numpy, [np.var, np.std, np.prod, np.cumprod])
+    dot, trace, diagonal, take = map(_numpy, [np.dot, np.trace, np.diagonal, np.take])
+    any, all, argmin, argsort = map(_numpy, [np.any, np.all, np.argmin, np.argsort])
+    copy, round = map(_numpy, [np.copy, np.round])
 
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
     __add__, __radd__, __iadd__ = _method("add"), _reflected("add"), _in_place("add")
@@ -273,6 +289,8 @@ class Tensor:
     __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
     __isub__, __imul__, __itruediv__ = map(_in_place, ["subtract", "multiply", "divide"])
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
     __pow__, __rpow__ = _method("power"), _reflected("power")
     __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
     __lt__, __le__ = _method("less"), _method("less_equal")

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.core.creation import ones, rand, randn, zeros
+from minigrad.core.modes import no_grad
 from minigrad.core.tensors import Tensor
-from minigrad.nn.module import Module, Parameter
+from minigrad.nn.init import constant
+from minigrad.nn.module import Buffer, Module, Parameter
 from minigrad.ops.convolution import Padding, conv1d
+from minigrad.ops.elementwise import sqrt
 from minigrad.ops.indexing import embedding
 from minigrad.ops.layers import affine, dropout, layer_norm
 
@@ -31,8 +34,11 @@ class Layer(Module):
                 raise AttributeError(
                     f"{layer} would ignore {name!r}: its parameters are {' and '.join(self.uses)}"
                 )
-            if not isinstance(value, Parameter):
-                raise TypeError(f"{layer}.{name} must be a Parameter, to be trained and saved")
+            if not isinstance(value, Parameter | Buffer):
+                raise TypeError(
+                    f"{layer}.{name} must be a Parameter (or a Buffer), to be trained and saved. "
+                    "To tie it to another's transpose, write mg.affine(x, M.T, b) in forward"
+                )
         super().__setattr__(name, value)
 
 
@@ -50,15 +56,18 @@ class Linear(Layer):
 
 
 class Embedding(Layer):
-    """M[ids]: (...) -> (..., dim)"""
+    """M[ids]: (...) -> (..., dim). The row `padding_idx` starts at zero, and gets no gradient."""
 
     uses = ("M",)
+    padding_idx: int | None = None
 
-    def __init__(self, size: int, dim: int) -> None:
-        self.M = Parameter(randn(size, dim))
+    def __init__(self, size: int, dim: int, padding_idx: int | None = None) -> None:
+        self.M, self.padding_idx = Parameter(randn(size, dim)), padding_idx
+        if padding_idx is not None:
+            constant(self.M.detach()[padding_idx], 0)
 
     def forward(self, ids: Any) -> Tensor:
-        return embedding(self.M, ids)
+        return embedding(self.M, ids, self.padding_idx)
 
 
 class Conv1d(Layer):
@@ -106,6 +115,39 @@ class LayerNorm(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return layer_norm(x, self.gain, self.b, self.eps)
+
+
+class BatchNorm(Layer):
+    """gain · (x − mean) / sqrt(var + eps) + b, for each channel of x (..., size).
+
+    In training, the mean and the variance are the batch's, over all the other axes. After
+    `eval()`, they are running averages of those (Ioffe and Szegedy, 2015).
+    """
+
+    uses = ("gain", "b", "running_mean", "running_var")
+
+    def __init__(self, size: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
+        self.gain, self.b = Parameter(ones(size)), Parameter(zeros(size))
+        self.running_mean, self.running_var = Buffer(zeros(size)), Buffer(ones(size))
+        self.eps, self.momentum = eps, momentum
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1:] != self.gain.shape:
+            raise ValueError(f"BatchNorm: x must be (..., {len(self.gain)}), not {x.shape}")
+        mean, var = self._measure(x) if self.training else (self.running_mean, self.running_var)
+        return self.gain * ((x - mean) / sqrt(var + self.eps)) + self.b
+
+    def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch's mean and variance. The running averages move towards them."""
+        axes, n = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
+        if n < 2:
+            raise ValueError(f"BatchNorm: x {x.shape} has no variance to train on. Call eval()")
+        mean, var = x.mean(axis=axes), x.var(axis=axes)
+        with no_grad():
+            unbiased = var * n / (n - 1)
+            self.running_mean[...] += self.momentum * (mean - self.running_mean)
+            self.running_var[...] += self.momentum * (unbiased - self.running_var)
+        return mean, var
 
 
 class Sequential(Module):

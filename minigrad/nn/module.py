@@ -25,6 +25,16 @@ class Parameter(Tensor):
         self.name = name
 
 
+class Buffer(Tensor):
+    """A tensor that is saved and moved with its module, but isn't learnt: a running mean, say."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, name: str | None = None) -> None:
+        super().__init__(tensor(data).array)
+        self.name = name
+
+
 class Module:
     """Subclass it, set parameters and modules as attributes (or in lists), and define `forward`."""
 
@@ -41,22 +51,23 @@ class Module:
             scope.reset(token)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Parameter):
+        if isinstance(value, Parameter | Buffer):
             value.name = value.name or name
-        elif isinstance(vars(self).get(name), Parameter) and value is not None:
+        elif isinstance(old := vars(self).get(name), Parameter | Buffer) and value is not None:
+            kind = type(old).__name__
             raise TypeError(
-                f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in its "
-                f"place would never be trained or saved. Assign a Parameter; or inside `with "
+                f"{type(self).__name__}.{name} is a {kind}, and a {type(value).__name__} in its "
+                f"place would never be trained or saved. Assign a {kind}; or inside `with "
                 f"mg.no_grad():` change its values, with {name}[...] = values or {name} -= step"
             )
         super().__setattr__(name, value)
 
-    def _children(self) -> Iterator[tuple[str, Module | Parameter]]:
-        """The modules and parameters in its attributes, and in their lists, tuples and dicts."""
+    def _children(self) -> Iterator[tuple[str, Module | Tensor]]:
+        """The modules, parameters and buffers in its attributes, and in their lists and dicts."""
 
         def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             value = getattr(value, "__wrapped__", value)  # as a compiled module has
-            if isinstance(value, Module | Parameter):
+            if isinstance(value, Module | Parameter | Buffer):
                 yield path, value
             elif isinstance(value, list | tuple | dict):
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -66,7 +77,7 @@ class Module:
             yield from visit(name, value)
 
     def _contents(self) -> Iterator[tuple[str, Any]]:
-        """Every module and parameter inside, by path. One that is shared comes just once."""
+        """Every module, parameter and buffer inside, by path. A shared one comes just once."""
         seen: set[int] = set()
 
         def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -87,12 +98,29 @@ class Module:
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
 
+    def named_buffers(self) -> list[tuple[str, Buffer]]:
+        return [(path, value) for path, value in self._contents() if isinstance(value, Buffer)]
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {path: value for path, value in self._contents() if isinstance(value, Tensor)}
+
+    def freeze(self) -> Self:
+        """Stop its parameters from learning: they get no gradients, so optimizers pass them by."""
+        for parameter in self.parameters():
+            parameter.requires_grad, parameter.grad = False, None
+        return self
+
+    def unfreeze(self) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = True
+        return self
+
     def zero_grad(self) -> None:
         for parameter in self.parameters():
             parameter.grad = None
 
     def train(self, training: bool = True) -> Self:
-        """Switch dropout on, here and in every module inside."""
+        """Switch dropout and batch statistics on, here and in every module inside."""
         self.training = training
         for _, child in self._children():
             # A module may refer back to the one that holds it.
@@ -103,34 +131,35 @@ class Module:
         return self
 
     def eval(self) -> Self:
-        """Switch dropout off."""
+        """Switch them off."""
         return self.train(False)
 
     def to(self, device: str) -> Self:
-        """Move the parameters to "cpu" or "cuda"."""
+        """Move the parameters and buffers to "cpu" or "cuda"."""
         backend.library(device)
-        for parameter in self.parameters():
-            if parameter.device != device:
-                parameter.array, parameter.grad = backend.copy_to(parameter.array, device), None
+        for x in self._tensors().values():
+            if x.device != device:
+                x.array, x.grad = backend.copy_to(x.array, device), None
         return self
 
     def astype(self, dtype: Any) -> Self:
-        """Change the parameters to float32 or float64."""
-        for parameter in self.parameters():
-            parameter.array, parameter.grad = tensor(parameter, True, dtype=dtype).array, None
+        """Change the parameters, and the buffers that hold floats, to float32 or float64."""
+        for x in self._tensors().values():
+            if x.dtype.kind == "f":
+                x.array, x.grad = tensor(x, True, dtype=dtype).array, None
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the parameters, by path, as NumPy arrays."""
-        return {path: parameter.numpy() for path, parameter in self.named_parameters()}
+        """Copies of the parameters and buffers, by path, as NumPy arrays."""
+        return {path: x.numpy() for path, x in self._tensors().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Copy these values into the parameters. If any doesn't fit, none is changed."""
-        parameters = dict(self.named_parameters())
-        check_state(state, {path: parameter.shape for path, parameter in parameters.items()})
+        """Copy these values into the parameters and buffers. If any doesn't fit, none changes."""
+        tensors = self._tensors()
+        check_state(state, {path: x.shape for path, x in tensors.items()})
         with no_grad():
-            for path, parameter in parameters.items():
-                parameter[...] = state[path]
+            for path, x in tensors.items():
+                x[...] = state[path]
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{path}: {p.shape}" for path, p in self.named_parameters())

@@ -1,4 +1,4 @@
-"""Stacked and bidirectional recurrent layers, for sequences of any lengths."""
+"""Recurrent cells; and stacked and bidirectional layers of them, for sequences of any lengths."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from minigrad.core.tensors import Tensor
 from minigrad.nn.layers import Layer, uniform
 from minigrad.ops.elementwise import where
 from minigrad.ops.layers import dropout
-from minigrad.ops.recurrent import gru, lstm, rnn
+from minigrad.ops.recurrent import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
 from minigrad.ops.shapes import concatenate, flip
 
 State = tuple[Tensor, ...]  # (h,), or (h, c) for an LSTM; each is (batch, hidden)
@@ -38,25 +38,59 @@ def reverse(x: Tensor, lengths: Any = None) -> Tensor:
     return x.reshape(batch * time, *x.shape[2:])[rows]
 
 
-class RecurrentLayer(Layer):
-    """One layer in one direction. Gives h, and for an LSTM c too, at every step."""
+class Cell(Layer):
+    """The weights of one layer in one direction. Calling it takes one step, on x (batch, n_in)."""
 
     uses = ("W", "U", "b")
+    gates: ClassVar[tuple[int, ...]]
+    parts: ClassVar[int] = 1  # of the state
+    op: ClassVar[Any]  # the op that repeats its step over a sequence
 
-    def __init__(self, cell: Any, gates: tuple, n_in: int, hidden: int, bias: bool) -> None:
-        self.cell = cell
-        self.W = uniform((*gates, n_in, hidden), hidden)
-        self.U = uniform((*gates, hidden, hidden), hidden)
-        self.b = uniform((*gates, hidden), hidden) if bias else None
+    def __init__(self, n_in: int, hidden: int, bias: bool = True) -> None:
+        self.W = uniform((*self.gates, n_in, hidden), hidden)
+        self.U = uniform((*self.gates, hidden, hidden), hidden)
+        self.b = uniform((*self.gates, hidden), hidden) if bias else None
 
-    def forward(self, x: Tensor, state: State | None) -> State:
+    def over_time(self, x: Tensor, state: State | None = None) -> State:
+        """Each part of the state, at every step of x (batch, time, n_in)."""
+        out = self.op(x, *self._state(x, state), self.W, self.U, self.b)
+        return (out,) if self.parts == 1 else tuple(out)
+
+    def _state(self, x: Tensor, state: Any) -> State:
+        """The state that was given, or zeros."""
         if state is None:
             start = zeros(len(x), self.U.shape[-1], dtype=self.U.dtype, device=self.U.device)
-            state = (start, start) if self.cell is lstm else (start,)
-        if not isinstance(state, tuple | list) or len(state) != (2 if self.cell is lstm else 1):
-            raise ValueError(f"{self.cell.name}: a layer's state is (h,), or (h, c) in an LSTM")
-        out = self.cell(x, *state, self.W, self.U, self.b)
-        return (out[0], out[1]) if self.cell is lstm else (out,)
+            return (start,) * self.parts
+        if not isinstance(state, tuple | list) or len(state) != self.parts:
+            raise ValueError(f"{self.op.name}: a layer's state is (h,), or (h, c) in an LSTM")
+        return tuple(state)
+
+
+class RNNCell(Cell):
+    """`h = cell(x, h)`. See `rnn_cell`."""
+
+    op, gates, uses = rnn, (), Cell.uses
+
+    def forward(self, x: Tensor, h: Tensor | None = None) -> Tensor:
+        return rnn_cell(x, self._state(x, None)[0] if h is None else h, self.W, self.U, self.b)
+
+
+class GRUCell(Cell):
+    """`h = cell(x, h)`. See `gru_cell`."""
+
+    op, gates, uses = gru, (3,), Cell.uses
+
+    def forward(self, x: Tensor, h: Tensor | None = None) -> Tensor:
+        return gru_cell(x, self._state(x, None)[0] if h is None else h, self.W, self.U, self.b)
+
+
+class LSTMCell(Cell):
+    """`h, c = cell(x, (h, c))`. See `lstm_cell`."""
+
+    op, gates, parts, uses = lstm, (4,), 2, Cell.uses
+
+    def forward(self, x: Tensor, state: State | None = None) -> State:
+        return tuple(lstm_cell(x, *self._state(x, state), self.W, self.U, self.b))
 
 
 class Recurrent(Layer):
@@ -70,8 +104,7 @@ class Recurrent(Layer):
     layers; with `locked_dropout`, a sequence loses the same units at every step.
     """
 
-    cell: ClassVar[Any]
-    gates: ClassVar[tuple[int, ...]]
+    cell: ClassVar[type[Cell]]
 
     def __init__(
         self,
@@ -93,7 +126,7 @@ class Recurrent(Layer):
         self.shared_axis = 1 if locked_dropout else None
         widths = [n_in] + [size * self.directions for size in sizes[:-1]]
         self.layers = [
-            RecurrentLayer(self.cell, self.gates, width, size, bias)
+            self.cell(width, size, bias)
             for width, size in zip(widths, sizes, strict=True)
             for _ in range(self.directions)
         ]
@@ -101,10 +134,11 @@ class Recurrent(Layer):
     def forward(
         self, x: Tensor, state: list[State] | None = None, lengths: Any = None
     ) -> tuple[Tensor, list[State]]:
+        name = self.cell.op.name
         if x.ndim != 3:
-            raise ValueError(f"{self.cell.name}: x must be (batch, time, channels), not {x.shape}")
+            raise ValueError(f"{name}: x must be (batch, time, channels), not {x.shape}")
         if state is not None and not (isinstance(state, list) and len(state) == len(self.layers)):
-            raise ValueError(f"{self.cell.name}: the state is a list of {len(self.layers)} tuples")
+            raise ValueError(f"{name}: the state is a list of {len(self.layers)} tuples")
         ends: Any = (slice(None), -1)
         if lengths is not None:
             lengths = _checked_lengths(lengths, x)
@@ -116,7 +150,7 @@ class Recurrent(Layer):
         def read(x: Tensor) -> Tensor:
             """Run the next layer. Padding comes after a sequence, so it changes nothing in it."""
             i = len(last)
-            steps = self.layers[i](x, None if state is None else state[i])
+            steps = self.layers[i].over_time(x, None if state is None else state[i])
             last.append(tuple([values[ends] for values in steps]))
             return steps[0]
 
@@ -133,16 +167,16 @@ class Recurrent(Layer):
 class RNN(Recurrent):
     """h ← tanh(W x + U h + b)"""
 
-    cell, gates, uses = rnn, (), INSIDE
+    cell, uses = RNNCell, INSIDE
 
 
 class GRU(Recurrent):
     """The gated recurrent unit. The weights are stacked as z, r, candidate."""
 
-    cell, gates, uses = gru, (3,), INSIDE
+    cell, uses = GRUCell, INSIDE
 
 
 class LSTM(Recurrent):
     """Long short-term memory. The weights are stacked as input, forget, output, candidate."""
 
-    cell, gates, uses = lstm, (4,), INSIDE
+    cell, uses = LSTMCell, INSIDE

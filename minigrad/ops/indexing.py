@@ -7,6 +7,7 @@ from minigrad.core.indexing import Sparse, checked_ids, dense
 from minigrad.core.operation import movement
 from minigrad.core.tensors import Tensor
 from minigrad.core.traits import Traits
+from minigrad.ops.elementwise import where
 
 
 @movement
@@ -44,9 +45,19 @@ def spread(grad: Array, index: tuple, shape: tuple[int, ...]) -> Any:
     return (scatter if isinstance(grad, Tensor) else Sparse)(grad, index, shape)
 
 
-def embedding(table: Array, ids: Any) -> Array:
-    """Rows of a table (V, d), by their ids (...) -> (..., d). An id outside it is an error."""
-    return _embedding(table, checked_ids(ids, len(table), f"embedding in {table.shape}: the ids"))
+def embedding(table: Array, ids: Any, padding_idx: int | None = None) -> Array:
+    """Rows of a table (V, d), by their ids (...) -> (..., d). An id outside it is an error.
+
+    The row `padding_idx` is read like any other, but gets no gradient.
+    """
+    ids = checked_ids(ids, len(table), f"embedding in {table.shape}: the ids")
+    rows = _embedding(table, ids)
+    if padding_idx is None:
+        return rows
+    if not -len(table) <= padding_idx < len(table):
+        raise IndexError(f"embedding in {table.shape}: there is no row padding_idx={padding_idx}")
+    is_padding = (ids == padding_idx % len(table)).reshape(*ids.shape, *[1] * (table.ndim - 1))
+    return where(is_padding, raw(rows), rows)
 
 
 @Traits(title="lookup", stepwise=["ids"], ids="ids")

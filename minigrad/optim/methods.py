@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend import Array
-from minigrad.core.tensors import Tensor
 from minigrad.optim.optimizer import Optimizer, State, check_range
 
 
@@ -16,7 +15,7 @@ class SGD(Optimizer):
     state_names = ("velocity",)
 
     def __init__(
-        self, parameters: Iterable[Tensor], lr: float = 1e-3, momentum: float = 0.0, **decay: Any
+        self, parameters: Iterable[Any], lr: float = 1e-3, momentum: float = 0.0, **decay: Any
     ) -> None:
         super().__init__(parameters, lr, **decay)
         check_range(momentum=momentum)
@@ -36,7 +35,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Tensor],
+        parameters: Iterable[Any],
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -75,7 +74,7 @@ class Adadelta(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Tensor],
+        parameters: Iterable[Any],
         lr: float = 1.0,
         rho: float = 0.9,
         eps: float = 1e-6,

@@ -1,5 +1,6 @@
 """What all optimizers share: their parameters, their running state, weight decay and clipping."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace as State
 from typing import Any
@@ -14,22 +15,35 @@ from minigrad.core.tensors import Tensor
 from minigrad.files import check_state
 
 
+class Group(dict):
+    """Some parameters, under "params", and the settings in which they differ from the rest."""
+
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(f"this group has no {name} of its own, so it uses optimizer.{name}")
+
+
 class Optimizer:
-    """A subclass defines `update`, and names in `state_names` the arrays that it keeps."""
+    """A subclass defines `update`, and names in `state_names` the arrays that it keeps.
+
+    The parameters may come in groups: `[{"params": [...], "lr": 0.1}, {"params": [...]}]`.
+    """
 
     state_names: tuple[str, ...] = ()
     decoupled_decay = False
 
     def __init__(
         self,
-        parameters: Iterable[Tensor],
+        parameters: Iterable[Any],
         lr: float,
         weight_decay: float = 0.0,
         no_decay: Iterable[Tensor] = (),
     ) -> None:
         if isinstance(parameters, Tensor):
             raise TypeError("an optimizer takes a list of parameters, not one tensor")
-        self.parameters = list(dict.fromkeys(parameters))  # a tied weight is updated once
+        self.param_groups = _groups(list(parameters))
+        self.parameters = [p for group in self.param_groups for p in group["params"]]
+        if len(set(self.parameters)) < len(self.parameters):
+            raise ValueError("a parameter is in more than one group")
         if not self.parameters:
             raise ValueError("the optimizer was given no parameters")
         for p in self.parameters:
@@ -65,20 +79,34 @@ class Optimizer:
 
     def _step(self, max_norm: float | None) -> Tensor | None:
         moving = [(p, s) for p, s in zip(self.parameters, self.state, strict=True) if _has_grad(p)]
+        rules = self._rules()
         if max_norm is None or not moving:
             for p, state in moving:
-                self._update(p, p.grad.array, state)
+                rules.get(p, self)._update(p, p.grad.array, state)
                 state.t += 1
             return None
         norm, scale = _clipping([p for p, _ in moving], max_norm)
         is_finite = np.isfinite(norm)
         with np.errstate(invalid="ignore"):
             for p, state in moving:
-                self._update(p, p.grad.array * scale.astype(p.dtype), state, only_if=is_finite)
+                g = p.grad.array * scale.astype(p.dtype)
+                rules.get(p, self)._update(p, g, state, only_if=is_finite)
         steps_taken = is_finite.item()
         for _, state in moving:
             state.t += steps_taken
         return Tensor(norm)
+
+    def _rules(self) -> dict[Tensor, "Optimizer"]:
+        """For a parameter whose group has settings, a copy of this optimizer with those."""
+        rules: dict[Tensor, Optimizer] = {}
+        for group in self.param_groups:
+            if settings := {name: value for name, value in group.items() if name != "params"}:
+                if unknown := [name for name in settings if not hasattr(self, name)]:
+                    raise ValueError(f"{type(self).__name__} has no setting {unknown[0]!r}")
+                rule = copy.copy(self)
+                vars(rule).update(settings)
+                rules |= dict.fromkeys(group["params"], rule)
+        return rules
 
     def _update(self, p: Tensor, g: Array, state: State, only_if: Array = None) -> None:
         """Call `update` on copies, and then store what it gave."""
@@ -138,6 +166,18 @@ class Optimizer:
     def scales_in_version_1(self) -> list[float]:
         """What each array of the state has to be multiplied by, if that version saved it."""
         return [1.0] * len(self.state_names)
+
+
+def _groups(given: list) -> list[Group]:
+    are_groups = bool(given) and all(isinstance(each, dict) for each in given)
+    groups = [Group(each) for each in (given if are_groups else [{"params": given}])]
+    for group in groups:
+        if "params" not in group:
+            raise ValueError('a group lists its parameters under "params"')
+        listed = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+        group["params"] = list(dict.fromkeys(listed))  # a tied weight is updated once
+        check_range(**{name: group[name] for name in ("lr", "weight_decay") if name in group})
+    return groups
 
 
 def _has_grad(p: Tensor) -> bool:

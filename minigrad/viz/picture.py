@@ -12,7 +12,6 @@ from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
-from minigrad.nn.recurrent import RecurrentLayer
 from minigrad.viz.formulas import argument_names, index_of
 from minigrad.viz.measuring import KEPT
 from minigrad.viz.replay import nodes_behind
@@ -133,8 +132,6 @@ def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
     names: dict[int, dict[int, str]] = {}
 
     def boxes_for(scope: tuple) -> tuple[Box, ...]:
-        # A recurrent layer gets no box of its own, inside that of its RNN.
-        scope = tuple(call for call in scope if not isinstance(call[0], RecurrentLayer))
         for depth, (module, call) in enumerate(scope):
             if call not in boxes:
                 outer = scope[depth - 1][0] if depth else module

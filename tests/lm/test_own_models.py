@@ -145,3 +145,19 @@ def test_a_subclass_that_changes_the_network_reads_all_of_a_prefix():
             return super().forward(ids, state)
 
     assert Changed(Vocabulary("ab")).receptive_field() is None
+
+
+def test_a_models_buffers_are_saved_with_it(tmp_path):
+    class Normalised(lm.WindowModel):
+        def build(self):
+            self.table, self.norm = mg.nn.Embedding(self.V, 4), mg.nn.BatchNorm(4)
+            self.out = mg.nn.Linear(4, self.V)
+
+        def forward(self, ids):
+            return self.out(self.norm(self.table(ids).mean(axis=1)))
+
+    lines, path = ["a b c", "b c a", "c a b"] * 10, tmp_path / "model.safetensors"
+    model = lm.train(Normalised, lines, valid=["a c b"], steps=5, output=path)
+    loaded = lm.load(path, Normalised)
+    assert loaded.norm.running_mean.all()
+    assert loaded.evaluate(["b a c"]).loss == model.evaluate(["b a c"]).loss

@@ -208,11 +208,13 @@ def test_a_tensor_hidden_from_an_op_is_refused():
 
 
 def test_a_rule_that_leaves_the_graph_has_no_second_derivative():
-    sinh = make(lambda x: np.sinh(x), lambda grad, out, x: grad * np.cosh(x))
-    x = mg.tensor(0.0, device="cpu")
-    assert mg.grad(sinh)(x).item() == 1
+    root = make(lambda x: np.cbrt(x), lambda grad, out, x: grad / (3 * np.cbrt(x) ** 2))
+    x = mg.tensor(1.0, device="cpu")
+    assert mg.grad(root)(x).item() == pytest.approx(1 / 3)
     with pytest.raises(TypeError, match="cut this tensor"):
-        mg.grad(mg.grad(sinh))(x)
+        mg.grad(mg.grad(root))(x)
+    sinh = make(lambda x: np.sinh(x), lambda grad, out, x: grad * np.cosh(x))
+    assert mg.grad(mg.grad(sinh))(x).item() == pytest.approx(np.sinh(1))
 
 
 def test_a_users_fused_op_runs_its_kernel_first_and_its_definition_beyond():

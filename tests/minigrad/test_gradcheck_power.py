@@ -10,10 +10,11 @@ from benchmarks.gradcheck import WAYS, Bug, derivatives, ours, trial
 from minigrad.core.tensors import OPS
 
 CAUSES = {"sign": "the sign is flipped", "1% scale": "off by a factor of 1.01", "one element": None}
+FLAT = ("step", "sign", "floor", "rint", "floor_divide")
 NOT_ZERO = [
     name
     for name, op in OPS.items()
-    if (op.joint_vjp or op.vjps or hasattr(op, "kernel")) and name != "step"
+    if (op.joint_vjp or op.vjps or hasattr(op, "kernel")) and name not in FLAT
 ]
 
 

@@ -206,12 +206,10 @@ def test_numpy_functions_differentiate_or_refuse():
     (np.ones(2) @ np.tanh(x)).backward()
     assert_close(x.grad, [1, 1])
     for cut in (
-        np.sum,
-        np.sinh,
+        np.cbrt,
+        np.linalg.svd,
         np.asarray,
-        np.add.reduce,
-        lambda x: np.stack([x, x]),
-        lambda x: np.dot(np.ones(2), x),
+        np.subtract.reduce,
         lambda x: np.ones(2).__iadd__(x),
         lambda x: mg.tensor([x[0], x[1]]),
         lambda x: mg.sum([x[0], x[1]]),

@@ -32,6 +32,11 @@ def cross_entropy(logits, targets, reduction="mean"):
     return losses.reshape(targets.shape) if reduction == "none" else getattr(losses, reduction)()
 
 
+def attention(q, k, v, mask=None, causal=False):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
+
+
 def conv1d(x, W, b=None, stride=1, padding=0, dilation=1):
     lost = dilation * (len(W) - 1)
     named = {"causal": (lost, 0), "same": (lost // 2, lost - lost // 2)}
@@ -85,8 +90,17 @@ def fold(windows):
 
 
 SAME_NAME = "add subtract multiply divide negative log matmul exp sqrt sin cos abs tanh sigmoid"
+SAME_NAME += (
+    " log1p expm1 logaddexp arcsin arccos arctan arcsinh arctan2 hypot sign floor remainder"
+)
 TWINS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "power": torch.pow,
+    "arccosh": lambda x: torch.arccosh(x + 1.5),
+    "rint": torch.round,
+    "floor_divide": lambda a, b: torch.floor(a / b),
+    "softplus": lambda x: F.softplus(x, threshold=100),
+    "logsigmoid": F.logsigmoid,
+    "attention": attention,
     "relu": F.relu,
     "elu": F.elu,
     "step": lambda x: torch.sign(x).relu(),

@@ -267,8 +267,9 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         return self.state_dict()
 
     def load_weights(self, arrays: Arrays) -> None:
-        """Load the parameters from the result of `arrays`, which may hold other arrays too."""
-        self.load_state_dict({name: arrays[name] for name in self.blocks()})
+        """Load the parameters and buffers from the result of `arrays`, which may hold more."""
+        names = [name for name, _ in [*self.named_parameters(), *self.named_buffers()]]
+        self.load_state_dict({name: arrays[name] for name in names})
 
     @classmethod
     def from_file(cls, file: ModelFile, **keywords: Any) -> Self:
