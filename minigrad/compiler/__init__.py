@@ -2,7 +2,7 @@
 
     record     recording, tracers, functions: the function's array code becomes a graph (ir)
     guard      guards, purity: what must hold for a later call to do the same
-    simplify   simplify: a few rewrites, mostly of the products in a loop
+    simplify   simplify, lookups: a few rewrites, mostly of the products in a loop
     schedule   schedule: the values are fused into kernels, and put in order
     plan       calls, memory: the work is shared among threads, and memory by lifetime
     emit       loops, products: LLVM code for each kernel

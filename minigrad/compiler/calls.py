@@ -156,7 +156,7 @@ def _laid_out(kernel: Kernel, shape: Shape, steps: list) -> Call:
             elif 0 in axes:
                 call.parts = 1
             detail = (detail.attr[0], axes)
-        elif op == "add_at":
+        elif op == "add_at" and not own[0]:  # two threads' rows might add to one element
             call.parts = 1
         elif op == "load" and not any(own):
             detail = "invariant"

@@ -58,19 +58,33 @@ def _positions(trace: Trace, layout: Layout, index: tuple) -> tuple[Layout, Valu
     after = next((i for i, part in enumerate(index) if part is ...), len(index))
     places = [i for i, yes in enumerate(is_array) if yes]
     axes = [i + skipped * (i > after) for i in places]
-    offsets = graph.const(0, INT64)
-    for axis, array in zip(axes, arrays, strict=True):
-        step = graph.const(rest.strides[axis], INT64)
-        along = graph.map("multiply", INT64, _in_range(trace, array, rest.shape[axis]), step)
-        offsets = graph.map("add", INT64, offsets, along)
+    picked, offsets = _picked(trace, rest, dict(zip(axes, arrays, strict=True)))
     # The arrays' axes take the place of those that they index; or come first, if those are apart.
     at = axes[0] if places[-1] - places[0] < len(places) else 0
     shape, strides = (
         [s for i, s in enumerate(each) if i not in axes] for each in (rest.shape, rest.strides)
     )
     spread = graph.reshape(offsets, offsets.shape + (1,) * (len(shape) - at))
-    shape[at:at], strides[at:at] = offsets.shape, [0] * len(offsets.shape)
-    return Layout(tuple(shape), rest.offset, tuple(strides)), spread
+    shape[at:at], strides[at:at] = picked.shape, picked.strides
+    return Layout(tuple(shape), picked.offset, tuple(strides)), spread
+
+
+def _picked(trace: Trace, table: Layout, arrays: dict[int, Value]) -> tuple[Layout, Value]:
+    """The positions that these arrays, by axis, pick together. An `arange` is only a stride."""
+    graph, shape = trace.graph, broadcast_shapes(*[array.shape for array in arrays.values()])
+    start, strides, offsets = table.offset, [0] * len(shape), graph.const(0, INT64, shape)
+    for axis, array in arrays.items():
+        length, step = table.shape[axis], table.strides[axis]
+        is_arange = array.base.op == "iota" and array.size == max(array.shape, default=1)
+        if is_arange and array.base.size <= length:
+            own = layouts.broadcast(array.layout, shape)
+            start += own.offset * step
+            strides = [s + each * step for s, each in zip(strides, own.strides, strict=True)]
+        else:
+            checked = _in_range(trace, array, length)
+            along = graph.map("multiply", INT64, checked, graph.const(step, INT64))
+            offsets = graph.map("add", INT64, offsets, along)
+    return Layout(shape, start, tuple(strides)), offsets
 
 
 def _in_range(trace: Trace, index: Value, length: int) -> Value:

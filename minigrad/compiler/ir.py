@@ -20,6 +20,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -107,6 +108,9 @@ class Graph:
                 return self.view(value.base, layout)
             whole = layout.is_dense and math.prod(layout.shape) == value.size
             if whole and (other := layouts.reshaped(own, layout.shape)):
+                return self.view(value.base, other)
+            repeats = any(n > 1 and not s for n, s in zip(own.shape, own.strides, strict=True))
+            if repeats and (other := layouts.composed(own, layout)):
                 return self.view(value.base, other)
             value = self.copy(value)
         if value.op == "join" and (found := self._in_one_piece(value, layout)):
@@ -224,6 +228,15 @@ class Graph:
             return parts[0]
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
+        for along in range(len(shape)):  # what every part repeats is joined only once
+            if (
+                along != axis
+                and shape[along] > 1
+                and not any(p.layout.strides[along] for p in parts)
+            ):
+                index = (*[slice(None)] * along, slice(1))
+                once = [self.rearranged(part, operator.itemgetter(index)) for part in parts]
+                return self.broadcast(self.concatenate(once, axis), tuple(shape))
         strides, start, pieces = dense(tuple(shape)).strides, 0, {}
         for part in parts:
             own = tuple(s * (n > 1) for n, s in zip(part.shape, strides, strict=True))
@@ -244,9 +257,7 @@ class Graph:
         ):
             strides = (*first.strides[:axis], gap, *first.strides[axis:])
             return self.view(parts[0].base, Layout(shape, first.offset, strides))
-        strides = dense(shape).strides
-        place = Layout(first.shape, 0, strides[:axis] + strides[axis + 1 :])
-        return self.join(shape, {place.moved(i * strides[axis]): p for i, p in enumerate(parts)})
+        return self.join(shape, dict(zip(layouts.slices(shape, axis), parts, strict=True)))
 
     def rebuilt(self, value: Value, args: tuple) -> Value:
         """The same op on other arguments."""

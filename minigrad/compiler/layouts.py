@@ -129,3 +129,23 @@ def collapsed(shape: Shape, strides: list[Shape], apart: Shape = ()) -> tuple[li
         lengths.append(n)
         steps.append(step)
     return lengths, steps
+
+
+def slices(shape: Shape, axis: int) -> list[Layout]:
+    """Where each slice along an axis lies in a dense array."""
+    strides = dense(shape).strides
+    first = Layout(shape[:axis] + shape[axis + 1 :], 0, strides[:axis] + strides[axis + 1 :])
+    return [first.moved(i * strides[axis]) for i in range(shape[axis])]
+
+
+def composed(outer: Layout, inner: Layout) -> Layout | None:
+    """A slice of a view as one layout. `inner` takes the elements of `outer` to be dense."""
+    size = math.prod(outer.shape)
+    if not all(0 <= n < size for n in (inner.offset, *inner.strides)):
+        return None
+    start, *steps = np.transpose(np.unravel_index([inner.offset, *inner.strides], outer.shape))
+    last = start + sum(step * (n - 1) for step, n in zip(steps, inner.shape, strict=True))
+    if (last >= outer.shape).any():  # it runs off the end of an axis, and on into the next
+        return None
+    offset, *strides = (int(index @ outer.strides) for index in (start, *steps))
+    return Layout(inner.shape, outer.offset + offset, tuple(strides))

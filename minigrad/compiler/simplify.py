@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.compiler import layouts, lookups
 from minigrad.compiler.ir import Graph, Value, ancestors, substitute
 
 IN_MEMORY = {"input", "data", "matmul", "join", "call", "scatter"}
@@ -16,10 +17,13 @@ IN_MEMORY = {"input", "data", "matmul", "join", "call", "scatter"}
 def simplify(graph: Graph, roots: Sequence[Value]) -> dict[Value, Value]:
     """The simplified form of the roots, and of every other value that is still computed."""
     new = {value: value for value in ancestors(roots)}
-    for rewrite in (_batch_loops, _add_in_products):
+    survey = None
+    for rewrite in (_batch_loops, _add_wholes, _restack, _multiply_tables, _add_in_products):
         now = [new[root] for root in roots]
-        changed = substitute(graph, now, rewrite(Survey(graph, now)), {})
-        new = {old: changed[value] for old, value in new.items() if value in changed}
+        survey = survey or Survey(graph, now)
+        if instead := rewrite(survey):
+            changed, survey = substitute(graph, now, instead, {}), None
+            new = {old: changed[value] for old, value in new.items() if value in changed}
     return new
 
 
@@ -149,6 +153,39 @@ def _hoist_products(survey: Survey) -> dict[Value, Value]:
                 piece = products[part]
                 instead[piece] = survey.graph.view(whole, piece.layout.moved(t * piece.size))
     return instead
+
+
+def _add_wholes(survey: Survey) -> dict[Value, Value]:
+    """A[t] + B[t] for every t is (A + B)[t]."""
+    families = defaultdict(list)
+    for value, terms in survey.sums():
+        slices = [t for t in terms if t.op == "view" and t.base.op == "matmul"]
+        if len(slices) == len(terms) and len({(t.layout, t.base.shape) for t in terms}) == 1:
+            families[tuple(term.base for term in terms)].append((value, terms[0].layout))
+    return {
+        value: survey.graph.view(survey.total(wholes), layout)
+        for wholes, sums in families.items()
+        if sum(value.size for value, _ in sums) == wholes[0].size
+        for value, layout in sums
+    }
+
+
+def _restack(survey: Survey) -> dict[Value, Value]:
+    """The stack of A[t] for every t is a view of A."""
+    instead: dict[Value, Value] = {}
+    for join in survey.order:
+        if join.op == "join" and not join.attr[0] and len({x.base for x in join.args}) == 1:
+            pieces = sorted(zip(join.attr[1], join.args, strict=True), key=lambda p: p[0].offset)
+            places, parts = zip(*pieces, strict=True)
+            for axis in [axis for axis, n in enumerate(join.shape) if n == len(parts) > 1]:
+                if list(places) == layouts.slices(join.shape, axis):
+                    stack = survey.graph.stack(parts, axis)
+                    instead |= {join: stack} if stack.base is parts[0].base else {}
+    return instead
+
+
+def _multiply_tables(survey: Survey) -> dict[Value, Value]:
+    return lookups.multiply_tables(survey.graph, survey.order, survey.uses)
 
 
 def _add_in_products(survey: Survey) -> dict[Value, Value]:

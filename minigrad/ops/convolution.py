@@ -88,15 +88,16 @@ def fold(windows: Array, window: Window, time: int) -> Array:
 
     Each position gets the sum of the window places that read it.
     """
-    if window.stride > 1:  # put a window of zeros at each start that the stride skipped
-        skipped = [np.zeros_like(windows)] * (window.stride - 1)
-        shape = (len(windows), windows.shape[1] * window.stride, *windows.shape[2:])
-        windows = np.stack([windows, *skipped], axis=2).reshape(shape)
-    # Position t is place k of the window that starts at t + before - k * dilation.
-    padded, first = pad_time(windows, window.reach, window.reach), window.reach + window.before
-    starts = [first - k * window.dilation for k in range(window.width)]
-    places = [padded[:, start : start + time, k] for k, start in enumerate(starts)]
-    return sum(places[1:], start=places[0])
+    (batch, count, _, *channels), stride = windows.shape, window.stride
+    steps = -(-time // stride)  # position t is q stride + r, where q < steps and r < stride
+    by_r = [np.zeros_like(windows, shape=(batch, steps, *channels))] * stride
+    margin = window.reach // stride
+    padded = pad_time(windows, margin, max(steps - count + window.before, 0))
+    for k in range(window.width):
+        # Place k of window i reads position i stride + k dilation - before: there, q = i + shift.
+        shift, r = divmod(k * window.dilation - window.before, stride)
+        by_r[r] = by_r[r] + padded[:, margin - shift : margin - shift + steps, k]
+    return np.stack(by_r, axis=2).reshape(batch, steps * stride, *channels)[:, :time]
 
 
 @fold.backward

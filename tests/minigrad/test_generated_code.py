@@ -167,6 +167,36 @@ def test_loops_over_time(layer, batch, machine):
         np.testing.assert_allclose(compiled.numpy(), plain.numpy(), atol=1e-11)
 
 
+@pytest.mark.parametrize("layer", [mg.nn.Linear, mg.nn.RNN, mg.nn.LSTM])
+def test_a_small_table_is_multiplied_before_it_is_looked_up(layer, machine):
+    """No id names the last row, so its NaN must reach nothing."""
+    net, rng = layer(5, 6), np.random.default_rng(0)
+    table = np.vstack([rng.normal(size=(3, 5)), np.full(5, np.nan)]).astype("f")
+    table, ids = mg.tensor(table, requires_grad=True), rng.integers(3, size=(9, 7))
+
+    def gradients(ids):
+        out = net(table[ids])
+        loss = mg.sin(out[0] if isinstance(out, tuple) else out).sum()
+        return mg.gradients(loss, [table, *net.parameters()])
+
+    compiled = mg.compile(gradients)
+    for found, plain in zip(compiled(ids), gradients(ids), strict=True):
+        np.testing.assert_allclose(found.numpy(), plain.numpy(), 1e-4, 1e-5, equal_nan=False)
+    assert "product (4, 5) @ (5, 6)" in compiled.report().kernels
+
+
+def test_an_arange_among_the_indices(machine):
+    rng = np.random.default_rng(0)
+    picks, x = rng.integers(5, size=(7, 20)), rng.normal(size=(7, 5, 20))
+    assert_compiles_alike(lambda x: x[np.arange(7), picks[:, 0]], [x])
+    assert_compiles_alike(lambda x: x[np.arange(7)[:, None], picks, np.arange(20)], [x])
+    assert_compiles_alike(lambda x: x[np.arange(5), np.arange(5)], [x])
+    assert_compiles_alike(lambda x: x[:, picks[0], np.arange(20)], [x])
+    assert_compiles_alike(lambda x: x[picks, np.arange(5)[:, None, None]], [x])
+    with pytest.raises(IndexError):
+        mg.compile(lambda x: x[0, np.arange(6)])(x)
+
+
 def test_a_long_chain_is_cut_into_loops_of_bounded_length():
     def chain(x):
         h, steps = x[0], []
