@@ -15,6 +15,11 @@ def own_process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def in_own_process(function, *args):
+    with own_process() as worker:
+        return worker.submit(function, *args).result()
+
+
 def seconds_per_call(function, budget=0.3, wait=lambda: None):
     """The median over short bursts. `wait` ends a burst, for libraries that queue their work."""
     for _ in range(3):  # the first calls may compile

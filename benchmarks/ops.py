@@ -117,10 +117,8 @@ def main():
     args = parser.parse_args()
     rows, summary = {}, []
     for label, size in SIZES.items():
-        times = []
-        for library in ("minigrad", "torch"):
-            with measuring.own_process() as worker:
-                times.append(worker.submit(time_ops, library, size, args.only).result())
+        libraries = ("minigrad", "torch")
+        times = [measuring.in_own_process(time_ops, name, size, args.only) for name in libraries]
         ratios = {name: times[1][name] / ours for name, ours in times[0].items()}
         for name, ratio in ratios.items():
             rows.setdefault(name, [name]).extend([figure(times[0][name] * 1e6), f"{ratio:.2f}"])

@@ -16,16 +16,11 @@ import time
 import numpy as np
 
 from benchmarks import measuring
-from benchmarks.measuring import figure, seconds_per_call
+from benchmarks.measuring import figure, in_own_process, seconds_per_call
 from benchmarks.workloads import STANDARD
 
 WORKLOADS = {workload.name: workload for workload in STANDARD}
 SCORED = {"Character GRU": 20_000, "Word GRU": 5_000, "Bengio, no direct": 10_000}  # tokens
-
-
-def in_own_process(function, *args):
-    with measuring.own_process() as worker:
-        return worker.submit(function, *args).result()
 
 
 def both(function, *args):
@@ -146,11 +141,41 @@ def through_train(name, corpus, steps):
     options |= {} if workload.window else {"length": workload.length}
     (_, step), batches = next(on_minigrad.steps(workload, None, "cpu", False)), workload.batches()
     batches, pairs = itertools.cycle(batches), []
+
+    def seconds(steps):
+        return lm.train(workload.family, data, steps=steps, holdout=0, **options).record["seconds"]
+
+    seconds(steps // 2)  # generates the kernels, which later runs find ready
     for _ in range(3):
-        model = lm.train(workload.family, data, steps=steps, holdout=0, **options)
-        whole = model.record["seconds"] / steps
+        whole = (seconds(steps + steps // 2) - seconds(steps // 2)) / steps  # without the recording
         pairs.append((whole, seconds_per_call(lambda: step(*next(batches)), 1)))
     return [statistics.median(times) for times in zip(*pairs, strict=True)]
+
+
+def busy_step(name, start):
+    """The mean seconds a step, over three seconds from the time `start`."""
+    from benchmarks import on_minigrad
+
+    (_, step), batch = (
+        next(on_minigrad.steps(WORKLOADS[name], None, "cpu", False)),
+        WORKLOADS[name].batches(1)[0],
+    )
+    while time.time() < start:
+        step(*batch)
+    steps = 0
+    while time.time() < start + 3:
+        step(*batch)
+        steps += 1
+    return 3 / steps
+
+
+def two_at_once(name):
+    """Seconds a step for the slower of two processes that share the cores, and for one alone."""
+    with measuring.own_process() as one, measuring.own_process() as other:
+        start = time.time() + 4
+        running = [worker.submit(busy_step, name, start) for worker in (one, other)]
+        together = max(run.result() for run in running)
+        return together, one.submit(busy_step, name, time.time() + 1).result()
 
 
 def rows(only):
@@ -187,15 +212,18 @@ def rows(only):
         ours, theirs = (in_own_process(trigram, library) for library in ("minigrad", "nltk"))
         yield "Fitting a Kneser-Ney trigram to ptb", "ms", ours[0], "NLTK", theirs[0]
         yield "Scoring a token with it", "µs", ours[1], "NLTK", theirs[1]
-    runs = [("Tiny feed-forward", "names", 10_000), ("Character GRU", "shakespeare", 300)]
+    runs = [("Tiny feed-forward", "names", 30_000), ("Character GRU", "shakespeare", 300)]
     for run in [*runs, ("Word GRU", "ptb", 100)] if only in "train" else ():
         whole, bare = in_own_process(through_train, *run)
         yield f"A step in `lm train`: {run[0]}", "ms", whole, "our bare step", bare
+    if only in "two runs":
+        together, alone = two_at_once("Character LSTM")
+        yield "A step of the LSTM, with two runs at once", "ms", together, "one run alone", alone
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    names = ["small op", "sampling", "scoring", "start-up", "ngram", "train"]
+    names = ["small op", "sampling", "scoring", "start-up", "ngram", "train", "two runs"]
     parser.add_argument("--only", default="", choices=["", *names])
     parser.add_argument("--write", action="store_true", help="put the results in docs/")
     args = parser.parse_args()
