@@ -27,7 +27,8 @@ GENERATED = {
         ["maximum", "minimum", "less", "less_equal", "greater", "greater_equal"], "fiu"
     ),
     **dict.fromkeys(["equal", "not_equal"], "fiub"),
-    **dict.fromkeys(["divide", "sqrt", "exp", "expm1", "log", "tanh", "isnan", "isfinite"], "f"),
+    **dict.fromkeys(["divide", "sqrt", "exp", "expm1", "log", "log1p", "tanh"], "f"),
+    **dict.fromkeys(["isnan", "isfinite"], "f"),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "iub"),
     "right_shift": "u",
 }

@@ -93,6 +93,12 @@ def log(x: Term) -> Term:
     return code.where((x > 0) & (x < math.inf), result, special)
 
 
+def log1p(x: Term) -> Term:
+    """log(u) for u = 1 + x, times x / (u - 1), which makes up for the rounding of u."""
+    u = x + 1
+    return x.code.where(u.equals(1) | u.equals(math.inf), x, log(u) * (x / (u - 1)))
+
+
 def absolute(x: Term) -> Term:
     return x.code.intrinsic("fabs", x) if x.dtype.kind == "f" else x.code.where(x < 0, -x, x)
 
@@ -121,5 +127,5 @@ OPS: dict[str, Callable[..., Term]] = {
     "isfinite": lambda x: absolute(x) < math.inf,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "copy": lambda x: x,
-    **{function.__name__: function for function in (absolute, exp, expm1, log, tanh)},
+    **{function.__name__: function for function in (absolute, exp, expm1, log, log1p, tanh)},
 }

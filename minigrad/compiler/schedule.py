@@ -18,7 +18,7 @@ from minigrad.compiler.layouts import Layout, Shape
 ALONE = {"matmul", "pack", "call"}  # each is a kernel by itself
 FREE = LEAVES | {"view", "assembled"}  # these take no work
 WRITES = {"store", "add_at"}
-COSTLY = {"exp", "expm1", "log", "tanh", "divide", "sqrt", "gather", "reduce"}
+COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "divide", "sqrt", "gather", "reduce"}
 LONGEST = 160  # values in a loop. Longer ones take LLVM long, and are no faster
 
 

@@ -72,7 +72,18 @@ def test_every_op(name, dtype):
 
 
 AWKWARD = [0, 1e-45, 1e-39, 1e-310, 1e-20, 1e-6, 0.3, 1, 9, 20, 87, 88.7, 95, 103, 709, 744, 1e30]
-FUNCTIONS = [np.exp, np.expm1, np.log, np.tanh, np.sqrt, np.abs, mg.sigmoid, mg.relu, mg.elu]
+FUNCTIONS = [
+    np.exp,
+    np.expm1,
+    np.log,
+    np.log1p,
+    np.tanh,
+    np.sqrt,
+    np.abs,
+    mg.sigmoid,
+    mg.relu,
+    mg.elu,
+]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
