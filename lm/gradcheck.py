@@ -1,4 +1,4 @@
-"""The gradient check of every op and model, with the fused kernels and without them."""
+"""The gradient check of every op and model, with fused ops as single nodes and opened up."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext

@@ -142,12 +142,8 @@ def _laid_out(kernel: Kernel, shape: Shape, steps: list) -> Call:
                 call.arguments.append(int.from_bytes(detail.tobytes(), "little", signed=True))
             finished.append(Step(op, dtype, args, None, None if op == "const" else detail))
             continue
-        own, offset, size, by_part = (
-            next(by_operand),
-            next(offsets),
-            1 if op == "iota" else dtype.itemsize,
-            0,
-        )
+        own, offset, by_part = next(by_operand), next(offsets), 0
+        size = 1 if op == "iota" else dtype.itemsize
         stripe = None if op in ("gather", "add_at") else _stripe(offset, lengths, own, size)
         if op == "carry":
             axes = tuple(axis for axis, marked in enumerate(next(by_marker)) if marked)
@@ -161,11 +157,8 @@ def _laid_out(kernel: Kernel, shape: Shape, steps: list) -> Call:
         elif op == "load" and not any(own):
             detail = "invariant"
         whole = op in ("load", "store") and not offset and place[1] == dense(shape)
-        where = (
-            [0, offset]
-            if op == "iota"
-            else [Access(place[0], offset * size, op not in ("load", "gather"), stripe, whole)]
-        )
+        access = Access(place[0], offset * size, op not in ("load", "gather"), stripe, whole)
+        where = [0, offset] if op == "iota" else [access]
         call.arguments += [*where, by_part, own[-1] * size, *[s * size for s in own[:-1]]]
         finished.append(Step(op, dtype, args, own[-1] if own[-1] in (0, 1) else 2, detail))
     lanes, n = llvm.host().lanes(np.dtype(np.float32)), lengths[-1]
@@ -229,18 +222,12 @@ def product_call(kernel: Kernel, value: Value, schedule: Schedule, threads: int)
     ]
     outer[1] = (*outer[1][:-1], 0)
     lengths, strides = layouts.collapsed((*batch, rows), outer)
-    rows, by_row = (
-        (lengths.pop(), strides.pop())
-        if lengths and (rows > 1 or not strides[-1][1])
-        else (1, (0, 0, 0, 0))
-    )
-    split = (
-        "batch"
-        if split == "rows" and math.prod(lengths) >= 4 * threads
-        else "rows"
-        if split == "batch" and not lengths
-        else split
-    )
+    has_rows = lengths and (rows > 1 or not strides[-1][1])
+    rows, by_row = (lengths.pop(), strides.pop()) if has_rows else (1, (0, 0, 0, 0))
+    if split == "rows" and math.prod(lengths) >= 4 * threads:
+        split = "batch"
+    elif split == "batch" and not lengths:
+        split = "rows"
     sizes = [math.prod(lengths), rows, columns, depth]
     extent = -(-columns // panel) if split == "columns" else sizes[products.SPLITS.index(split)]
 

@@ -50,10 +50,8 @@ def record(trace: Trace, function: Callable, args: tuple, kwargs: dict) -> Any:
     handler = HANDLERS.get(function)
     if handler is None or (kwargs and not _keywords(handler).issuperset(kwargs)):
         raise Unsupported
-    if (
-        len(args) >= handler.__code__.co_argcount
-        and not handler.__code__.co_flags & inspect.CO_VARARGS
-    ):
+    code = handler.__code__  # its first argument is the trace
+    if len(args) >= code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
         raise Unsupported
     return handler(trace, *args, **kwargs)
 
@@ -97,14 +95,9 @@ def kind_of(x: Any) -> Any:
     """A dtype; or for a Python number its type, since that adapts to the other operand."""
     if type(x) is Tracer:
         return x.dtype
-    kind = x.__class__
-    return (
-        kind
-        if kind in (int, float)
-        else x.dtype
-        if hasattr(x, "dtype")
-        else np.asarray(fixed(x)).dtype
-    )
+    if x.__class__ in (int, float):
+        return x.__class__
+    return x.dtype if hasattr(x, "dtype") else np.asarray(fixed(x)).dtype
 
 
 def converted(trace: Trace, x: Any, dtype: np.dtype) -> Value:
@@ -140,10 +133,8 @@ def _ufunc(trace: Trace, ufunc: np.ufunc, args: tuple, kwargs: dict) -> Any:
     if not kwargs:
         return trace.new(result, is_scalar=True)
     (out,) = kwargs["out"]
-    if (
-        not np.can_cast(dtype, out.dtype, "same_kind")
-        or broadcast_shapes(out.shape, result.shape) != out.shape
-    ):
+    fits = broadcast_shapes(out.shape, result.shape) == out.shape
+    if not fits or not np.can_cast(dtype, out.dtype, "same_kind"):
         raise Unsupported
     trace.write(out, result)
     return out
@@ -151,12 +142,11 @@ def _ufunc(trace: Trace, ufunc: np.ufunc, args: tuple, kwargs: dict) -> Any:
 
 def _map(trace: Trace, ufunc: np.ufunc, dtype: np.dtype, values: list[Value]) -> Value:
     graph, name, x = trace.graph, ufunc.__name__, values[0]
+    shape = broadcast_shapes(*[value.shape for value in values])
     name = ON_BOOLEANS.get(name, name) if x.dtype == BOOL else name
     exponent = 2 if name == "square" else values[1].number if name == "power" else None
     if exponent in (0, 1, 2, 3, 4) or (exponent in (0.5, -0.5, -1, -2) and dtype.kind == "f"):
-        return graph.broadcast(
-            _power(graph, x, exponent), broadcast_shapes(*[v.shape for v in values])
-        )
+        return graph.broadcast(_power(graph, x, exponent), shape)
     same = all(value.dtype == x.dtype for value in values)
     shifts_out = name == "right_shift" and values[1].number not in range(8 * x.dtype.itemsize)
     if x.dtype.kind in GENERATED.get(name, "") and same and not shifts_out:
@@ -164,9 +154,7 @@ def _map(trace: Trace, ufunc: np.ufunc, dtype: np.dtype, values: list[Value]) ->
     if ufunc.signature:
         raise Unsupported
     call = Call(ufunc, tuple(map(Hole, range(len(values)))), {})
-    return graph.make(
-        "call", tuple(values), broadcast_shapes(*[v.shape for v in values]), dtype, call
-    )
+    return graph.make("call", tuple(values), shape, dtype, call)
 
 
 def _power(graph: Any, x: Value, exponent: float) -> Value:
@@ -175,9 +163,8 @@ def _power(graph: Any, x: Value, exponent: float) -> Value:
         return graph.map("divide", x.dtype, one, _power(graph, x, -exponent))
     if exponent == 0.5:
         return graph.map("sqrt", x.dtype, x)
-    return functools.reduce(
-        functools.partial(graph.map, "multiply", x.dtype), [x] * int(exponent), one
-    )
+    multiply = functools.partial(graph.map, "multiply", x.dtype)
+    return functools.reduce(multiply, [x] * int(exponent), one)
 
 
 def _matmul(trace: Trace, a: Value, b: Value) -> Value:
@@ -205,19 +192,9 @@ def _dot(trace: Trace, a: Any, b: Any) -> Any:
 def _where(trace: Trace, condition: Any, a: Any = None, b: Any = None) -> Tracer:
     if a is None or b is None:
         raise Unsupported
-    dtype = _dtype(
-        np.result_type(
-            *[
-                kind() if kind in (int, float) and isinstance(kind, type) else kind
-                for kind in map(kind_of, (a, b))
-            ]
-        )
-    )
-    values = (
-        converted(trace, condition, BOOL),
-        converted(trace, a, dtype),
-        converted(trace, b, dtype),
-    )
+    kinds = [kind() if isinstance(kind, type) else kind for kind in map(kind_of, (a, b))]
+    dtype = _dtype(np.result_type(*kinds))
+    values = [converted(trace, condition, BOOL), *[converted(trace, x, dtype) for x in (a, b)]]
     return trace.new(trace.graph.map("where", dtype, *values))
 
 

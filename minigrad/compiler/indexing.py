@@ -140,21 +140,11 @@ def _setitem(trace: Trace, x: Any, index: Any, new: Any) -> None:
     index = _index(index)
     if not trace.owns(x):
         raise Unsupported
-    if (
-        len(index) == 1
-        and getattr(index[0], "dtype", None) == BOOL
-        and index[0].shape == x.shape
-        and not np.ndim(new)
-    ):
+    is_mask = len(index) == 1 and getattr(index[0], "dtype", None) == BOOL
+    if is_mask and index[0].shape == x.shape and not np.ndim(new):
+        choices = converted(trace, new, x.dtype), nonempty(trace, x)
         return trace.write(
-            x,
-            trace.graph.map(
-                "where",
-                x.dtype,
-                nonempty(trace, index[0]),
-                converted(trace, new, x.dtype),
-                nonempty(trace, x),
-            ),
+            x, trace.graph.map("where", x.dtype, nonempty(trace, index[0]), *choices)
         )
     if not _is_basic(index):
         raise Unsupported

@@ -109,8 +109,7 @@ class Graph:
             whole = layout.is_dense and math.prod(layout.shape) == value.size
             if whole and (other := layouts.reshaped(own, layout.shape)):
                 return self.view(value.base, other)
-            repeats = any(n > 1 and not s for n, s in zip(own.shape, own.strides, strict=True))
-            if repeats and (other := layouts.composed(own, layout)):
+            if own.repeats and (other := layouts.composed(own, layout)):
                 return self.view(value.base, other)
             value = self.copy(value)
         if value.op == "join" and (found := self._in_one_piece(value, layout)):
@@ -186,11 +185,8 @@ class Graph:
         return args[1] if op in ("add", "multiply") and numbers[0] == neutral else None
 
     def cast(self, value: Value, dtype: Any) -> Value:
-        if (
-            value.op == "cast"
-            and value.args[0].dtype == dtype == np.float32 != value.dtype
-            and value.dtype.kind == "f"
-        ):
+        was_float32 = value.op == "cast" and value.args[0].dtype == np.float32
+        if was_float32 and value.dtype == np.float64 and dtype == np.float32:
             return value.args[0]  # to float64 and back
         return value if value.dtype == dtype else self.map("cast", dtype, value)
 

@@ -36,6 +36,11 @@ class Layout(NamedTuple):
                 high += (n - 1) * stride
         return low, high + 1
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it is broadcast along some axis."""
+        return any(n > 1 and not step for n, step in zip(self.shape, self.strides, strict=True))
+
     def moved(self, distance: int) -> "Layout":
         return Layout(self.shape, self.offset + distance, self.strides)
 

@@ -153,14 +153,8 @@ class Recording:
         wanted = [*self.outputs, *self.assumptions, *self.updates, *self.updates.values()]
         wanted += self.tape.values()
         self.inputs = [value for value in ancestors(wanted) if value.op == "input"]
-        self.key = (
-            *self.inputs,
-            0,
-            *wanted,
-            len(self.outputs),
-            len(self.assumptions),
-            self.tape.is_used,
-        )
+        counts = len(self.inputs), len(self.outputs), len(self.assumptions), self.tape.is_used
+        self.key = (*self.inputs, *wanted, *counts)  # equal keys mean the same program
         if problem := self.tape.close(self.inputs, self.updates, self.stand_ins.tracers):
             raise CannotReplay(problem)
         self._guard_hidden_tensors()
@@ -198,21 +192,16 @@ class Recording:
         if type(value) is np.ndarray or type(value) is Tensor:
             expression = self._tensor(value) if isinstance(value, Tensor) else self._array(value)
         elif type(value) is dict:
-            expression = (
-                "{"
-                + "".join(f"{self._rebuilt(k)}: {self._rebuilt(v)}, " for k, v in value.items())
-                + "}"
-            )
+            pairs = [f"{self._rebuilt(k)}: {self._rebuilt(v)}" for k, v in value.items()]
+            expression = "{" + ", ".join(pairs) + "}"
         elif type(value) in (list, tuple) or hasattr(value, "_make"):
             items = "".join(f"{self._rebuilt(item)}, " for item in value)
             maker = "" if type(value) is tuple else self.source.constant(type(value))
             expression = f"[{items}]" if type(value) is list else f"{maker}({items})"
+        elif value is MISSING:
+            raise CannotReplay("it deletes a variable")
         else:
-            raise CannotReplay(
-                f"it makes and keeps a {type(value).__name__}"
-                if value is not MISSING
-                else "it deletes a variable"
-            )
+            raise CannotReplay(f"it makes and keeps a {type(value).__name__}")
         name = self.made[id(value)] = f"m{len(self.made)}"
         self.effects.append(f"{name} = {expression}")
         return name
@@ -279,7 +268,9 @@ class Recording:
         def escaped() -> bool:
             return any(b.outside is None and b not in self.expected for b in self.trace.blocks)
 
-        if escaped() and (gc.collect() or True) and escaped():
+        if escaped():
+            gc.collect()  # a cycle may be all that holds it
+        if escaped():
             raise CannotReplay("it keeps an array somewhere that can't be seen, such as in a cache")
 
     def _guard_hidden_tensors(self) -> None:
@@ -299,23 +290,22 @@ class Recording:
     def _noting(self) -> list[str]:
         return ["note_change(written)"] if self.updates else []
 
+    def _alias_checks(self, inputs: dict[Value, str]) -> list[str]:
+        """The kernels take it that nothing else shares the memory that they change."""
+        arrays = {v: text.removeprefix("span(").rstrip(")") for v, text in inputs.items()}
+        written = [arrays[value] for value in self.updates]
+        read = [x for v, x in arrays.items() if v in self.trace.inputs and v not in self.updates]
+        blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in written)
+        return [
+            f"written = {{{blocks}}}",
+            f"if len(written) < {len(written)}: return MISS",
+            *[f"if not {x}.flags.writeable: return MISS" for x in written],
+            f"if not written.isdisjoint(map(block, [{', '.join(read)}])): return MISS",
+        ]
+
     def _assemble(self, effects: list[str]) -> None:
         inputs = {value: self._input(value) for value in self.inputs}
-        aliases = []
-        if self.updates:  # the kernels take it that nothing else shares the memory that they change
-            variables = [self._input(v).removeprefix("span(").rstrip(")") for v in self.updates]
-            others = [
-                text.removeprefix("span(").rstrip(")")
-                for v, text in inputs.items()
-                if v in self.trace.inputs and v not in self.updates
-            ]
-            blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in variables)
-            aliases = [
-                f"written = {{{blocks}}}",
-                f"if len(written) < {len(variables)}: return MISS",
-                *[f"if not {x}.flags.writeable: return MISS" for x in variables],
-                f"if not written.isdisjoint(map(block, [{', '.join(others)}])): return MISS",
-            ]
+        aliases = self._alias_checks(inputs) if self.updates else []
         if self.tape.is_used:
             tensors = ", ".join(self.guards.variables[id(x)] for x in self.guards.tensors)
             numbers = ", ".join(number.name for number in self.tape.numbers)

@@ -96,17 +96,14 @@ class Schedule:
 
     def _fuse(self) -> None:
         self.level: dict[Value, int] = {}
-        self.fused: dict[
-            Value, list[Value]
-        ] = {}  # a loop value's arguments that may share its loop
+        self.fused: dict[Value, list[Value]] = {}  # the arguments that may share a value's loop
         self.roots = {*self.results, *self.homes, *self.cuts}
         widths: dict[Value, int] = {}
         for value in self.order:
             if value.op in FREE or value.op in ALONE or value in self.elided:
                 self.roots.update(value.args[:1] if value in self.elided else value.args)
-                self.level[value] = max([self.level[a] for a in value.args], default=0) + (
-                    value.op in ALONE
-                )
+                latest = max([self.level[arg] for arg in value.args], default=0)
+                self.level[value] = latest + (value.op in ALONE)
                 continue
             fused, level, wide, rows = [], 1, width(value), domain(value)[:-1]
             for i, arg in enumerate(value.args):
@@ -152,6 +149,27 @@ class Schedule:
     def _place(self, root: Value, level: int, loops: dict) -> None:
         """Make a loop for a root, and merge it with those that read or compute the same values."""
         kernel = Kernel(level, {root: None}, {root: None}, level == self.last)
+        loaded = self._pull_in_arguments(kernel, root)
+        shape = (*domain(root)[:-1], max(map(width, kernel.members)))
+        large = [v for v in [*kernel.members, *loaded] if v.shape == shape and v.base.op != "const"]
+        if root.op in ("add_at", "scan"):  # threads may not be able to share it, so it stays apart
+            large = []
+        self.kernels.append(kernel)
+        for other in dict.fromkeys(loops[value] for value in large if value in loops):
+            overlaps = not other.members.keys().isdisjoint(kernel.members)
+            if overlaps or len(other.members | kernel.members) <= LONGEST:
+                kernel.members |= other.members
+                kernel.stored |= other.stored
+                other.members = {}
+                if len(loops) < 2000:  # with more, this search would make compiling quadratic
+                    large += [value for value, loop in loops.items() if loop is other]
+        loops |= dict.fromkeys(large, kernel)
+        for value in kernel.members:
+            if value not in self.first or not self.first[value].members:
+                self.first[value] = kernel
+
+    def _pull_in_arguments(self, kernel: Kernel, root: Value) -> list[Value]:
+        """Compute in this loop all that it can of the root's ancestors. Returns those it loads."""
         loaded, waiting = [], [root]
         while waiting:
             value = waiting.pop()
@@ -161,37 +179,14 @@ class Schedule:
                 earlier = self.first.get(arg)
                 if arg not in self.fused[value]:
                     loaded.append(arg)
-                elif earlier is None or earlier.level == level or self._is_cheap(arg):
+                elif earlier is None or earlier.level == kernel.level or self._is_cheap(arg):
                     kernel.members[arg] = None
                     waiting.append(arg)
                 else:
                     loaded.append(arg)
                     if arg not in self.roots:
                         earlier.stored[arg] = None
-        shape = (*domain(root)[:-1], max(map(width, kernel.members)))
-        keys = [
-            (shape, v)
-            for v in [*kernel.members, *loaded]
-            if v.shape == shape and v.base.op != "const"
-        ]
-        keys = [] if root.op in ("add_at", "scan") else keys  # threads may not be able to share it
-        self.kernels.append(kernel)
-        for other in dict.fromkeys(loops[key] for key in keys if key in loops):
-            if len(
-                other.members | kernel.members
-            ) <= LONGEST or not other.members.keys().isdisjoint(kernel.members):
-                kernel.members |= other.members
-                kernel.stored |= other.stored
-                keys += (
-                    [key for key, loop in loops.items() if loop is other]
-                    if len(loops) < 2000
-                    else []
-                )
-                other.members = {}
-        loops |= dict.fromkeys(keys, kernel)
-        for value in kernel.members:
-            if value not in self.first or not self.first[value].members:
-                self.first[value] = kernel
+        return loaded
 
     def _is_cheap(self, value: Value) -> bool:
         """Whether computing it again costs less than storing it and loading it."""

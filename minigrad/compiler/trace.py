@@ -101,16 +101,12 @@ class Trace:
     def write(self, x: Any, value: Value) -> None:
         if not x.size:
             return
-        if not self.owns(x) or any(
-            n > 1 and not s for n, s in zip(x.shape, x.layout.strides, strict=True)
-        ):
+        if not self.owns(x) or x.layout.repeats:
             raise Unsupported("it writes into an array that it didn't make from its inputs")
         memory = x.block.outside
         if memory is not None and x.block.under.op == "input" and not x.block.pieces:
-            shared = [versions.block(b.outside) for b in self.inputs.values()].count(
-                versions.block(memory)
-            )
-            if shared > 1 or not memory.flags.writeable:
+            blocks = [versions.block(b.outside) for b in self.inputs.values()]
+            if blocks.count(versions.block(memory)) > 1 or not memory.flags.writeable:
                 raise Unsupported("it changes an array that shares memory with another")
         x.block.write(x.layout, self.graph.broadcast(self.graph.cast(value, x.dtype), x.shape))
 
@@ -141,13 +137,7 @@ class Trace:
         if self.stopped or threading.get_ident() != self.thread:
             return
         self.stopped = f"{reason}, at {line or users_line()}"
-        blocks = [
-            block
-            for block in self.blocks
-            if block.value not in self.inputs
-            or block.base is None
-            or self.inputs[block.value] is not block
-        ]
+        blocks = [b for b in self.blocks if b.base is None or self.inputs.get(b.value) is not b]
         values = evaluate(self.graph, [block.value for block in blocks], self.known)
         self.source.resolve_late()
         for block, contents in zip(blocks, [np.array(v, order="C") for v in values], strict=True):
@@ -171,11 +161,7 @@ class Trace:
                     raise
                 return self._call(function, args, kwargs)
         except Unsupported as error:
-            self.stop(
-                error.args[0]
-                if error.args
-                else f"it uses {_name(function)} in a way that can't be recorded"
-            )
+            self.stop(str(error) or f"it uses {_name(function)} in a way that can't be recorded")
         return function(*map_leaves(real, args), **map_leaves(real, kwargs))
 
     def _alike(self, ufunc: np.ufunc, a: Any, b: Any) -> Block | None:
@@ -183,16 +169,10 @@ class Trace:
         if type(a) is not Tracer or type(b) is not Tracer or a.block.pieces or b.block.pieces:
             return None
         x, y = a.block.under, b.block.under
-        is_whole = (
-            a.layout == b.layout == dense(x.shape) and x.shape == y.shape and all(x.shape or [0])
-        )
-        if (
-            x.op != "view" != y.op
-            and is_whole
-            and x.dtype is y.dtype
-            and x.dtype.kind == "f"
-            and a.block.trace is b.block.trace is self
-        ):
+        are_ours = a.block.trace is b.block.trace is self and "view" not in (x.op, y.op)
+        are_whole = x.shape == y.shape and a.layout == b.layout == dense(x.shape)
+        are_floats = x.dtype is y.dtype and x.dtype.kind == "f"
+        if are_ours and are_whole and are_floats and x.shape and all(x.shape):
             return Block(self, self.graph.make(ufunc.__name__, (x, y), x.shape, x.dtype))
         return None
 
@@ -243,12 +223,8 @@ class Trace:
     # Numbers
 
     def number(self, expression: str, example: Any, late: Callable | None = None) -> Number:
-        return Number(
-            self,
-            self.source.define(expression, late),
-            example,
-            late and self.source.lates[expression],
-        )
+        name = self.source.define(expression, late)
+        return Number(self, name, example, late and self.source.lates[expression])
 
     def _arithmetic(self, function: Callable, args: tuple) -> Any:
         ours = [type(arg) is Number and arg.trace is self for arg in args]
@@ -259,11 +235,9 @@ class Trace:
         expression = self.source.applied(function, terms)
         if not any(own and arg.late for arg, own in zip(args, ours, strict=True)):
             result = function(*map(real, args))
-            return (
-                self.number(expression, result)
-                if any(ours) and _is_number(result)
-                else self._fixed_call(function, args)
-            )
+            if any(ours) and _is_number(result):
+                return self.number(expression, result)
+            return function(*map(fixed, args))
         if function in DIVISIONS and ours[1] and args[1].late:  # it would raise too late
             raise Unsupported("it divides by a number from .item()")
         try:
@@ -271,9 +245,6 @@ class Trace:
         except ArithmeticError:
             raise Unsupported from None
         return self.number(expression, example, lambda: function(*map(real, args)))
-
-    def _fixed_call(self, function: Callable, args: tuple) -> Any:
-        return function(*map(fixed, args))
 
     def item(self, value: Value) -> Number:
         """`array.item()`. Its value is not needed yet, and may never be."""
