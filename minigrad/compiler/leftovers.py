@@ -21,13 +21,12 @@ def made_real(value: Any, trace: Any) -> Any:
 
 def sweep(trace: Any) -> None:
     """The function may have put them anywhere, so we ask the garbage collector who holds them."""
-    wanted = [thing for thing in gc.get_objects() if type(thing) in (Tracer, Number)]
-    wanted = [thing for thing in wanted if _trace_of(thing) is trace]
-    ours = {id(wanted)}
+    everything = gc.get_objects()
+    wanted = [x for x in everything if type(x) in (Tracer, Number) and _trace_of(x) is trace]
+    older = set(map(id, everything))  # the search itself makes lists and tuples that hold them
     while wanted:
-        holders = [holder for holder in _holders(wanted) if id(holder) not in ours]
+        holders = [holder for holder in _holders(wanted) if id(holder) in older]
         wanted = [holder for holder in holders if issubclass(type(holder), tuple)]
-        ours |= {id(holders), id(wanted)}
         for holder in holders:
             _replace_in(holder, trace)
 
