@@ -27,6 +27,7 @@ from minigrad.optim.optimizer import Optimizer, State
 NUMBERS = (int, float, np.number)
 ATOMS = (*NUMBERS, np.bool_, str, bytes, type(None), type(...), np.dtype, enum.Enum, range, slice)
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+HOLD_SETTINGS = ("argparse", "collections", "configparser", "os", "types", "_thread")  # modules
 MISSING = object()
 
 
@@ -95,12 +96,12 @@ def is_users(thing: Any) -> bool:
 
 
 def is_open(value: Any) -> bool:
-    """Whether an object's attributes can matter. Those of NumPy's and the engine's own don't."""
+    """Whether an object's attributes can matter. Those of a library's own machinery don't."""
     if isinstance(value, ModuleType | FunctionType):
         return is_users(value)
-    package = type(value).__module__.partition(".")[0]
-    return isinstance(value, Module | Optimizer | State) or not (
-        isinstance(value, type | Tensor) or package in ("minigrad", "numpy")
+    is_users_or_settings = is_users(type(value)) or type(value).__module__ in HOLD_SETTINGS
+    return isinstance(value, Module | Optimizer | State) or (
+        is_users_or_settings and not isinstance(value, type | Tensor)
     )
 
 
