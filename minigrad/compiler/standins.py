@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,7 +23,6 @@ from minigrad.compiler.surroundings import (
     is_table,
     is_users,
     mentioned,
-    variable,
 )
 from minigrad.compiler.trace import DTYPES, Trace
 from minigrad.compiler.tracers import Number, Tracer
@@ -120,7 +119,7 @@ class StandIns(Walk):
     def _learn_from_function(self, function: FunctionType) -> None:
         self.learn(mentioned(function.__code__))
         for name in sorted(global_names(function.__code__)) if is_users(function) else ():
-            self.enter(variable(function.__globals__, name))
+            self.enter(Place(function.__globals__, name, True, name))
 
     def _learn_from_class(self, kind: type) -> None:
         """Any of its methods may run. Which really do is known afterwards."""
@@ -198,4 +197,5 @@ def _state(value: Any) -> Any:
     if isinstance(value, CONTAINERS):
         return len(value)
     has_names = is_users(value) if isinstance(value, type) else is_open(value)
-    return list(getattr(value, "__dict__", ())) if has_names else None
+    names = getattr(value, "__dict__", None) if has_names else None
+    return list(names) if isinstance(names, Mapping) else None
