@@ -11,8 +11,10 @@
 The engine never depends on it for a result. docs/compiler.md follows one function through it.
 """
 
+import functools
 import importlib
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from minigrad.core import acceleration
@@ -28,9 +30,18 @@ def compile(function: Callable) -> Any:
 
 
 def _compiled_once(function: Callable) -> Callable:
+    if isinstance(function, MethodType):
+        owner = function.__self__
+        return MethodType(_for_class(function.__func__, type(owner)), owner)
     if "compiled" not in vars(function):
         vars(function)["compiled"] = compile(function)
     return vars(function)["compiled"]
+
+
+@functools.cache
+def _for_class(method: Any, kind: Any) -> Any:
+    """Each class has its own, so that one that can't be compiled doesn't hold back the others."""
+    return compile(method)
 
 
 acceleration.compiler = _compiled_once

@@ -75,7 +75,7 @@ class Optimizer:
         With `max_norm`, the update uses the gradients scaled down, together, to at most that norm.
         It then returns the norm that they had, and changes nothing if that is not finite.
         """
-        return accelerated(Optimizer._step, self.parameters)(self, max_norm)
+        return accelerated(self._step, self.parameters)(max_norm)
 
     def _step(self, max_norm: float | None) -> Tensor | None:
         moving = [(p, s) for p, s in zip(self.parameters, self.state, strict=True) if _has_grad(p)]

@@ -17,6 +17,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler.tracers import Number, Tracer
+from minigrad.core.acceleration import accelerated
 
 pytest.importorskip("llvmlite")
 
@@ -661,20 +662,21 @@ def test_steady_shape_after_many_lengths():
     assert f.report().compiled
 
 
-def test_one_optimizer_spoils_the_next():
+def test_one_optimizer_does_not_hold_back_the_next():
     class Decaying(mg.optim.Optimizer):
         def update(self, w, g, s):
             return w - self.lr / math.sqrt(s.t) * g
 
-    for kind in (Decaying, mg.optim.Adam):
+    class Fresh(mg.optim.Adam):
+        pass
+
+    for kind in (Decaying, Fresh):
         p = mg.nn.Parameter(X(0, (600, 600)))
         p.grad = X(1, (600, 600))
-        opt = kind([p], 0.1)
-        opt.step()
-        before = mg.optim.Optimizer._step.compiled.report().compiled_calls
+        optimizer = kind([p], 0.1)
         for _ in range(25):
-            opt.step()
-    assert mg.optim.Optimizer._step.compiled.report().compiled_calls > before
+            optimizer.step()
+    assert accelerated(optimizer._step, [p]).report().compiled
 
 
 def test_math_on_a_step_number():
