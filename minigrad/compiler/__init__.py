@@ -31,8 +31,8 @@ def compile(function: Callable) -> Any:
 
 def _compiled_once(function: Callable) -> Callable:
     if isinstance(function, MethodType):
-        owner = function.__self__
-        return MethodType(_for_class(function.__func__, type(owner)), owner)
+        owner: Any = function.__self__
+        return MethodType(_for_class(function.__func__, owner.__class__), owner)
     if "compiled" not in vars(function):
         vars(function)["compiled"] = compile(function)
     return vars(function)["compiled"]
