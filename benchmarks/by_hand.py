@@ -22,7 +22,7 @@ class OwnGRU(mg.nn.Module):
         candidate = mg.tanh(x @ W_h + r * (h @ U_h) + b_h)
         return z * h + (1 - z) * candidate
 
-    def forward(self, x, state):
+    def over_time(self, x, state):
         h, outputs = mg.zeros(len(x), len(self.U[0])), []
         for t in range(x.shape[1]):
             h = self.cell(x[:, t], h)
