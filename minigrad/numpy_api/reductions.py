@@ -5,14 +5,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.core.tensors import Tensor
 from minigrad.numpy_api.shapes import moveaxis, sort
 from minigrad.numpy_api.table import Unsupported, as_tensors, implements
 from minigrad.ops import reductions
 from minigrad.ops.elementwise import where
-from minigrad.ops.reductions import Axis, as_floats, cummax, logsumexp
+from minigrad.ops.reductions import Axis, as_floats, cummax, logsumexp, reduced_axes, reduced_count
 from minigrad.ops.shapes import along, concatenate, pad
 
 
@@ -20,19 +19,11 @@ def _as(dtype: Any, a: Tensor) -> Tensor:
     return a if dtype is None else a.astype(dtype)
 
 
-def _axes(a: Tensor, axis: Axis) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
-
-
-def _count(a: Tensor, axis: Axis) -> int:
-    return math.prod(a.shape[i] for i in _axes(a, axis))
-
-
 def _in_front(a: Tensor, axis: Axis, keepdims: bool) -> Tensor:
     """(the elements that go into each result, *the shape of the results)"""
-    axes = _axes(a, axis)
+    axes = reduced_axes(a, axis)
     shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i not in axes]
-    return moveaxis(a, axes, range(len(axes))).reshape(_count(a, axis), *shape)
+    return moveaxis(a, axes, range(len(axes))).reshape(reduced_count(a, axis), *shape)
 
 
 def _root(x: Tensor, degree: float) -> Tensor:
@@ -64,7 +55,7 @@ def ptp(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 def var(a: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Σ (x − mean(x))² / (n − ddof)"""
     centred = a - a.mean(axis, keepdims=True)
-    return (centred * centred).sum(axis, keepdims) / max(_count(a, axis) - ddof, 0)
+    return (centred * centred).sum(axis, keepdims) / max(reduced_count(a, axis) - ddof, 0)
 
 
 @implements(np.std)
@@ -76,8 +67,8 @@ def std(a: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False
 def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
     """Σ w x / Σ w. The weights have the shape of a, or of its axes that are averaged."""
     if weights is None:
-        return a.mean(_axes(a, axis), keepdims)
-    (a, w), axes = as_tensors(a, weights), _axes(a, axis)
+        return a.mean(reduced_axes(a, axis), keepdims)
+    (a, w), axes = as_tensors(a, weights), reduced_axes(a, axis)
     if w.shape != a.shape:
         if axis is None or w.shape != tuple(a.shape[i] for i in axes):
             raise ValueError(f"average: weights {w.shape} don't fit axis {axis} of {a.shape}")
@@ -129,7 +120,7 @@ def diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:
 @implements(np.linalg.norm)
 def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """(Σ |x|^p)^(1 / p) of vectors; of matrices, the norms that need no singular values."""
-    x, axes = as_floats(x), _axes(x, axis)
+    x, axes = as_floats(x), reduced_axes(x, axis)
     if (ord is None and (axis is None or len(axes) <= 2)) or (ord == "fro" and len(axes) == 2):
         return _root((x * x).sum(axes, keepdims), 2)
     if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):  # by column sums, or by row sums

@@ -22,18 +22,18 @@ def as_floats(x: Array) -> Array:
     return x * 1.0 if hasattr(x, "dtype") and x.dtype.kind != "f" else x
 
 
-def _axes(x: Array, axis: Axis) -> tuple[int, ...]:
+def reduced_axes(x: Array, axis: Axis) -> tuple[int, ...]:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
-def _count(x: Array, axis: Axis) -> int:
+def reduced_count(x: Array, axis: Axis) -> int:
     """How many elements go into each result."""
-    return math.prod(x.shape[i] for i in _axes(x, axis))
+    return math.prod(x.shape[i] for i in reduced_axes(x, axis))
 
 
 def _keepdims(reduced: Array, x: Array, axis: Axis) -> Array:
     """A reduction of x, with its axes back at length 1 so that it broadcasts against x."""
-    axes = _axes(x, axis)
+    axes = reduced_axes(x, axis)
     return reduced.reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
 
 
@@ -58,12 +58,12 @@ def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     ∂L/∂x = broadcast(g) / n
     """
     total = x.sum(axis=axis, keepdims=keepdims, dtype=np.float64)  # see accurate_sum
-    return (total / _count(x, axis)).astype(np.result_type(x.dtype, 1.0))
+    return (total / reduced_count(x, axis)).astype(np.result_type(x.dtype, 1.0))
 
 
 @mean.backward
 def _(grad: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    return broadcast_to(_keepdims(grad, x, axis) / _count(x, axis), x.shape)
+    return broadcast_to(_keepdims(grad, x, axis) / reduced_count(x, axis), x.shape)
 
 
 @primitive
