@@ -15,6 +15,7 @@ from minigrad.core.random import get_rng_state, seed, set_rng_state
 from minigrad.core.sizing import shapes_only
 from minigrad.core.tensors import Tensor
 from minigrad.core.traits import Traits
+from minigrad.cores import get_num_threads, set_num_threads
 from minigrad.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
 from minigrad.files import load, replacing, save
 from minigrad.ops.activations import (

@@ -17,6 +17,7 @@ from minigrad.compiler.lowering import lower, store, work_of
 from minigrad.compiler.memory import Plan
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.simplify import simplify
+from minigrad.cores import get_num_threads
 
 # Work is in tenths of a nanosecond.
 WORTH_A_THREAD = 400_000  # for a whole program
@@ -53,7 +54,7 @@ class Program:
         roots = [*outputs, *updates.values(), holds]
         simple = simplify(graph, roots)
         work = sum(map(work_of, ancestors([simple[root] for root in roots])))
-        self.threads = max(min(threads.count(), work // WORTH_A_THREAD), 1)
+        self.threads = max(min(get_num_threads(), work // WORTH_A_THREAD), 1)
         lowered = lower(graph, [simple[root] for root in roots], self.threads)
         self.values = {old: lowered[value] for old, value in simple.items() if value in lowered}
         self._schedule(

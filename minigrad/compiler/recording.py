@@ -25,6 +25,7 @@ from minigrad.core import random, versions
 from minigrad.core.graph import clock
 from minigrad.core.modes import Event, mode, scope, using
 from minigrad.core.tensors import Tensor
+from minigrad.cores import get_num_threads
 
 MISS, FAILED = object(), object()  # a guard failed before the program ran; an assumption, in it
 
@@ -135,6 +136,7 @@ class Recording:
         guards = self.guards = Guards(self.stand_ins, self.source, self.ran)
         guards.learn(place.key for place, _ in self.assigned if type(place.key) is str)
         guards.require(f"mode.get().recording is {mode.get().recording} and get_device() == 'cpu'")
+        guards.require(f"get_num_threads() == {get_num_threads()}")
         guards.roots(self.roots)
         for op in self.ops:
             guards.op(op)
@@ -154,7 +156,7 @@ class Recording:
         wanted += self.tape.values()
         self.inputs = [value for value in ancestors(wanted) if value.op == "input"]
         counts = len(self.inputs), len(self.outputs), len(self.assumptions), self.tape.is_used
-        self.key = (*self.inputs, *wanted, *counts)  # equal keys mean the same program
+        self.key = (*self.inputs, *wanted, *counts, get_num_threads())  # one program for each
         if problem := self.tape.close(self.inputs, self.updates, self.stand_ins.tracers):
             raise CannotReplay(problem)
         self._guard_hidden_tensors()
@@ -337,6 +339,7 @@ NAMES: dict[str, Any] = {
     "array": np.array,
     "mode": mode,
     "get_device": backend.get_device,
+    "get_num_threads": get_num_threads,
     "span": layouts.span,
     "strided": layouts.strided,
     "block": versions.block,

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minigrad import cores
 from minigrad.compiler import llvm
 from minigrad.compiler.layouts import DATA_POINTER, address
 from minigrad.compiler.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
@@ -26,20 +27,6 @@ SPINS, YIELDS = 200, 5000  # how long a thread looks for work: at once, and then
 FRAME = 6
 # A phase has: its calls and their number, its threads, and the array and offset of a condition.
 PHASE = 5
-
-
-@functools.cache
-def count() -> int:
-    """The cores that we may use, or fewer if BLAS has been limited, as by OPENBLAS_NUM_THREADS."""
-    from threadpoolctl import threadpool_info
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(
-        [
-            cores or 1,
-            *[pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"],
-        ]
-    )
 
 
 def _yield_address() -> int:
@@ -151,9 +138,9 @@ class Team:
     def __init__(self) -> None:
         native = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
         self._run, self._serve = map(native, llvm.addresses([(write_run,), (write_serve,)]))
-        self.memory = np.zeros(MAILBOX * 1026, np.int64)
+        self.memory = np.zeros(MAILBOX * (cores.MOST + 2), np.int64)
         self.mailboxes = address(self.memory) + -address(self.memory) % (8 * MAILBOX)
-        self.unshared = self.mailboxes + 8 * MAILBOX * 1024  # for a program that needs no helper
+        self.unshared = self.mailboxes + 8 * MAILBOX * cores.MOST  # for a program with no helper
         self.give_way, self.lock = _yield_address(), threading.Lock()
         self.helpers = 0
         self.asleep: list[threading.Lock] = []  # the lock that each waits on

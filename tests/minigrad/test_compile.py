@@ -611,13 +611,38 @@ def run(program):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity")
 def test_more_threads_than_cores():
     program = """
-import os, minigrad as mg, minigrad.compiler.threads as threads
+import os, minigrad as mg
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-threads.count = lambda: 8
+mg.set_num_threads(8)
 f, x = mg.compile(lambda x: mg.tanh(x @ x).sum(axis=0) @ x), mg.ones(500, 500)
 print(max(f(x).max().item() for _ in range(20)), "8 threads" in str(f.report()))
 """
     assert run(program).split() == ["250000.0", "True"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "quota", "threads"),
+    [("", "max 100", 6), ("4,2", "max 100", 4), ("9", "250 100", 3), ("0", "", 6), ("x", "", 6)],
+)
+def test_threads_follow_the_cores_that_we_may_use(variable, quota, threads, monkeypatch, tmp_path):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(mg.cores, "QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert mg.cores._default.__wrapped__() == threads
+
+
+def test_a_new_number_of_threads_takes_effect_at_the_next_call():
+    f, x, before = mg.compile(lambda x: x @ x), mg.ones(500, 500), mg.get_num_threads()
+    try:
+        for count in (3, 1):
+            mg.set_num_threads(count)
+            assert [f(x).max().item() for _ in range(3)] == [500] * 3
+            assert f"on {count} thread" in f.report().kernels
+    finally:
+        mg.set_num_threads(before)
+    with pytest.raises(ValueError, match="from 1 to"):
+        mg.set_num_threads(0)
 
 
 def test_without_llvmlite_everything_runs_plainly():

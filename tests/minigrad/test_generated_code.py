@@ -26,7 +26,7 @@ def _on_the_cpu(device):
 def machine(request, monkeypatch):
     """Even the smallest program is shared among three threads, or built for a lesser processor."""
     if request.param == "three threads":
-        monkeypatch.setattr(threads, "count", lambda: 3)
+        monkeypatch.setattr(mg.cores, "_chosen", 3)
         monkeypatch.setattr(program, "WORTH_A_THREAD", 1)
         monkeypatch.setattr(program, "WORTH_SHARING", 1)
     elif request.param != "host":

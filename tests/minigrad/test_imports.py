@@ -13,7 +13,7 @@ import minigrad
 ROOT = Path(minigrad.__file__).parent.parent
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    ["minigrad.backend", "minigrad.text"],
+    ["minigrad.backend", "minigrad.cores", "minigrad.text"],
     ["minigrad.core"],
     ["minigrad.ops", "minigrad.files"],
     ["minigrad.derivatives", "minigrad.numpy_api"],

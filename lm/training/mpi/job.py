@@ -7,7 +7,6 @@ import time
 import traceback
 from typing import Any, NoReturn
 
-import threadpoolctl
 from mpi4py import MPI
 
 import minigrad as mg
@@ -73,9 +72,7 @@ def share_cores() -> None:
     sharing = sum(1 for theirs in neighbours if theirs & cores)
     if sharing > len(cores):
         log.warning("%s ranks share %s cores, which is slower than fewer", sharing, len(cores))
-    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    allowed = [library["num_threads"] for library in blas.info()]
-    blas.limit(limits=min([max(len(cores) // sharing, 1), *allowed]))  # minigrad follows BLAS
+    mg.set_num_threads(min(max(len(cores) // sharing, 1), mg.get_num_threads()))
 
 
 def _wait_for_all(channel: MPI.Intracomm, error: BaseException | None) -> None:
