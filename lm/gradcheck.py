@@ -22,7 +22,7 @@ SMALL = {"dim": 4, "hidden": 3, "layers": 2, "order": 3, "span": 3, "dropout": 0
 VARIANTS: dict[str, list[dict[str, Any]]] = {
     "bengio": [{"tie": True}],
     "cnn": [{"pool": "max"}, {"pool": "mean"}],
-    "lstm": [{"tie": True}],
+    "lstm": [{"tie": True, "weight_dropout": 0.3, "embedding_dropout": 0.3}],
 }
 
 

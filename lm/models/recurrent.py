@@ -13,6 +13,9 @@ from lm.options import option
 @dataclass(frozen=True)
 class RecurrentOptions(LayerOptions):
     locked_dropout: bool = option(False, "drop the same units at every time in a piece of text")
+    weight_dropout: float = option(
+        0.0, "share of the recurrent weights U dropped in a step (DropConnect)", minimum=0, below=1
+    )
 
 
 class RNN(SequenceModel):
@@ -32,6 +35,7 @@ class RNN(SequenceModel):
             bias=options.bias,
             dropout=options.dropout,
             locked_dropout=options.locked_dropout,
+            weight_dropout=options.weight_dropout,
         )
         self.add_output(options.hidden[-1])
 

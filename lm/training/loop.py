@@ -12,6 +12,7 @@ import minigrad as mg
 from lm.models.base import Batch, NeuralModel, State, map_state
 from lm.models.base.batch import Inputs
 from lm.models.base.mistakes import check_weights
+from lm.training.averaging import MovingAverage
 from lm.training.budget import Budget
 from lm.training.callbacks import Callback
 from lm.training.compiled_steps import CompiledSteps
@@ -29,6 +30,7 @@ class Trainer:
         check_weights(model)
         self.optimizer = make_optimizer(model, self.options)
         self.optimizer.zero_grad()
+        self.average = MovingAverage(model, self.options.average)
         self.compiled = CompiledSteps(model, self.update)
         self.state: State = None
         self.steps = self.tokens = 0  # how many this process has taken, and trained on
@@ -51,6 +53,7 @@ class Trainer:
         loss.backward()
         self.optimizer.step(max_norm=self.options.clip or None)
         self.optimizer.zero_grad()
+        self.average.update(self.steps + 1)
         # Truncated backpropagation through time: the state goes on, but its gradient stops here.
         return loss, map_state(mg.Tensor.detach, state)
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import zlib
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,10 @@ class Plan:
         """How the run in a file differs from this one, if it does."""
         if file.model != self.family.name:
             return f"it holds the model {file.model}, not {self.family.name}"
-        before, now = _settings(file), self.record["options"] | self.options.to_dict()
+        # An option that is newer than the file was at its default.
+        plain = [group().to_dict() for group in option_groups(self.family)]
+        before = ChainMap(_settings(file), *plain)
+        now = self.record["options"] | self.options.to_dict()
         changed = [name for name in now if before.get(name) != now[name]]
         # Many defaults follow from the text and the typed options, so those are the likelier cause.
         typed = [n for n in self.record["given"] + file.record.get("given", []) if n in changed]

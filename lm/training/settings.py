@@ -34,6 +34,9 @@ class TrainOptions(BaseOptions):
         0.99, "Adam's decay of the mean squared gradient; 0.9999 for words", minimum=0, below=1
     )
     clip: float | None = option(None, "the largest norm of the gradient; 0 for no limit", minimum=0)
+    average: float = option(
+        0.0, "keep a moving average of the weights, with a decay such as 0.999", minimum=0, below=1
+    )
     holdout: float | None = option(
         None,
         "with no --valid, the share of the text to validate on (default: up to 0.1)",

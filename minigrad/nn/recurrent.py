@@ -45,6 +45,7 @@ class Cell(Layer):
     gates: ClassVar[tuple[int, ...]]
     parts: ClassVar[int] = 1  # of the state
     op: ClassVar[Any]  # the op that repeats its step over a sequence
+    weight_dropout = 0.0  # on U, in `over_time`
 
     def __init__(self, n_in: int, hidden: int, bias: bool = True) -> None:
         self.W = uniform((*self.gates, n_in, hidden), hidden)
@@ -53,7 +54,8 @@ class Cell(Layer):
 
     def over_time(self, x: Tensor, state: State | None = None) -> State:
         """Each part of the state, at every step of x (batch, time, n_in)."""
-        out = self.op(x, *self._state(x, state), self.W, self.U, self.b)
+        U = dropout(self.U, self.weight_dropout, self.training)  # one mask for all rows and steps
+        out = self.op(x, *self._state(x, state), self.W, U, self.b)
         return (out,) if self.parts == 1 else tuple(out)
 
     def _state(self, x: Tensor, state: Any) -> State:
@@ -101,7 +103,8 @@ class Recurrent(Layer):
     lists a State for each layer and direction; pass it back to read on.
 
     `hidden` may list a size for each layer, in place of `layers`. Dropout falls between the
-    layers; with `locked_dropout`, a sequence loses the same units at every step.
+    layers; with `locked_dropout`, a sequence loses the same units at every step. `weight_dropout`
+    falls on each U, the weights from h to h (DropConnect, as Merity et al., 2018, use it).
     """
 
     cell: ClassVar[type[Cell]]
@@ -115,6 +118,7 @@ class Recurrent(Layer):
         dropout: float = 0.0,
         bidirectional: bool = False,
         locked_dropout: bool = False,
+        weight_dropout: float = 0.0,
     ) -> None:
         sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden] * layers
         if not sizes or layers not in (1, len(sizes)):
@@ -130,6 +134,8 @@ class Recurrent(Layer):
             for width, size in zip(widths, sizes, strict=True)
             for _ in range(self.directions)
         ]
+        for layer in self.layers:
+            layer.weight_dropout = weight_dropout
 
     def forward(
         self, x: Tensor, state: list[State] | None = None, lengths: Any = None

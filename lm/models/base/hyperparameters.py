@@ -52,6 +52,9 @@ class EmbeddingOptions(NeuralOptions):
     input_dropout: float | None = option(
         None, "the same for embeddings (default: as --dropout)", minimum=0, below=1
     )
+    embedding_dropout: float = option(
+        0.0, "share of the vocabulary whose embeddings are dropped whole", minimum=0, below=1
+    )
     init_scale: float = option(0.1, "standard deviation of the first embeddings", above=0)
 
 

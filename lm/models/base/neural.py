@@ -131,7 +131,12 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     def embed(self, ids: np.ndarray) -> mg.Tensor:
         """The rows of M (..., d), with dropout."""
-        return self.drop(mg.embedding(self.M, ids), self.options.input_dropout)
+        x = mg.embedding(self.M, ids)
+        if self.training and (p := self.options.embedding_dropout):
+            # Gal and Ghahramani (2016): a token loses its whole row, wherever it is in the batch.
+            kept = mg.dropout(mg.ones(self.V, 1, dtype=x.dtype, device=x.device), p)
+            x = x * kept[ids]
+        return self.drop(x, self.options.input_dropout)
 
     @property
     def outputs(self) -> int:

@@ -98,6 +98,7 @@ def _snapshot(trainer: Trainer) -> tuple[dict[str, Any], Arrays]:
     """The trainer as JSON and arrays. The state is the whole batch's, so any ranks can resume."""
     arrays = with_prefix("weights/", trainer.model.state_dict())
     arrays |= with_prefix("optimizer/", trainer.optimizer.state_dict())
+    arrays |= with_prefix("average/", trainer.average.state_dict())
     own: list[np.ndarray] = []
     map_state(lambda part: own.append(part.numpy()), trainer.state)
     by_rank = filter(None, trainer.group.all_gather(own))  # a rank with no rows has no state
@@ -123,6 +124,7 @@ def _restore(trainer: Trainer, saved: dict[str, Any], arrays: Arrays) -> None:
 
     trainer.model.load_state_dict(under("weights/", arrays))
     trainer.optimizer.load_state_dict(under("optimizer/", arrays))
+    trainer.average.load_state_dict(under("average/", arrays))
     trainer.state = map_state(own_part, saved["state"])
     trainer.tokens = dict(enumerate(saved.get("tokens", []))).get(group.rank, 0)
     mg.set_rng_state(saved["random"])

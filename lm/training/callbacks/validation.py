@@ -8,6 +8,7 @@ import time
 import minigrad as mg
 from lm.errors import AuditError
 from lm.inference.results import Evaluation
+from lm.models.base import Arrays
 from lm.text import Text
 from lm.training.callbacks import Callback
 from lm.training.callbacks.history import READ_EVERY, History
@@ -32,6 +33,7 @@ class Validation(Callback):
     ) -> None:
         self.plan, self.history, self.progress, self.signals = plan, history, progress, signals
         self.model, self.budget, self.group = history.model, history.budget, signals.group
+        self.average = history.trainer.average
         self.best_weights = self.model.arrays()
         self.best_loss: float | None = None  # None until the first validation
         self.stale = 0  # validations since the best one
@@ -48,7 +50,7 @@ class Validation(Callback):
         if sample is None:
             self.keep_latest_if_unvalidated()
         else:
-            with self.progress.waiting("validating"):
+            with self.progress.waiting("validating"), self.average.applied():
                 estimate = self.signals.interruptible(lambda: self.model.estimate(sample))
             loss = self.group.broadcast(estimate)
             if not math.isfinite(loss):
@@ -56,7 +58,7 @@ class Validation(Callback):
             if self.best_loss is not None and loss >= self.best_loss:
                 self.stale += 1
             elif not (history.bad_readings and history.far_above_chance(loss)):
-                self.best_weights, self.best_loss, self.stale = self.model.arrays(), loss, 0
+                self.best_weights, self.best_loss, self.stale = self._latest_weights(), loss, 0
         self._report(loss)
         self.check_patience()
         # The gaps are short at first, as a small text soon overfits.
@@ -70,7 +72,11 @@ class Validation(Callback):
     def keep_latest_if_unvalidated(self) -> None:
         """With no validation to go by, the latest weights are the best, unless they diverged."""
         if self.best_loss is None and not self.history.far_above_chance(self._training_loss()):
-            self.best_weights = self.model.arrays()
+            self.best_weights = self._latest_weights()
+
+    def _latest_weights(self) -> Arrays:
+        with self.average.applied():
+            return self.model.arrays()
 
     def finish(self) -> Evaluation | None:
         """Load the best weights, and give rank 0 their exact result on the validation text."""

@@ -69,6 +69,7 @@ class ParallelTrainer(Trainer):
         self._unpack()
         self.optimizer.step(max_norm=self.options.clip or None)
         self.steps += 1
+        self.average.update(self.steps)
         self.tokens += own.size
         return mg.tensor(self.loss[0], device="cpu")
 
