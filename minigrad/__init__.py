@@ -59,7 +59,7 @@ from minigrad.text import jsonable
 
 if TYPE_CHECKING:
     from minigrad.check.anomaly import AnomalyError, detect_anomaly
-    from minigrad.check.blame import gradcheck
+    from minigrad.check.functions import gradcheck
     from minigrad.check.handwritten import check_backward
     from minigrad.check.profiling import profile
     from minigrad.check.report import GradcheckError, Report
@@ -73,7 +73,7 @@ habits.install(globals())
 # The tools load on first use. Each module is listed with the names that it gives.
 _TOOLS = {
     "check.anomaly": ("AnomalyError", "detect_anomaly"),
-    "check.blame": ("gradcheck",),
+    "check.functions": ("gradcheck",),
     "check.handwritten": ("check_backward",),
     "check.profiling": ("profile",),
     "check.report": ("GradcheckError", "Report"),

@@ -1,7 +1,5 @@
-"""`gradcheck`: check a function as a whole, then its ops one by one to find the one at fault."""
+"""Check a minigrad function as a whole, then its ops one by one to find the one at fault."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,64 +8,19 @@ import numpy as np
 from minigrad.check.anomaly import AnomalyError, watch_for_anomalies
 from minigrad.check.calls import Call, OpCall
 from minigrad.check.central_difference import TOLERANCE
-from minigrad.check.checks import NOT_FINITE, check_gradients, check_values
+from minigrad.check.checks import check_gradients
 from minigrad.check.estimates import norm
-from minigrad.check.leaves import call_of
-from minigrad.check.problem import flat
+from minigrad.check.problem import Problem, flat
 from minigrad.check.randomness import frozen_randomness
-from minigrad.check.reachable import reachable
-from minigrad.check.report import GradcheckError, Report
-from minigrad.check.source import name_of, vjp_at
+from minigrad.check.report import Report
+from minigrad.check.source import vjp_at
+from minigrad.check.values import NOT_FINITE, check_values
 from minigrad.core.graph import Node
-from minigrad.core.modes import enable_grad
-from minigrad.core.tensors import Tensor
-from minigrad.nn.module import Module
 
 OP_ELEMENTS = 32  # when an op is rechecked, larger arguments are checked along directions
 
 
-def gradcheck(
-    f: Callable[..., Any],
-    *inputs: Any,
-    order: int = 1,
-    seed: int = 0,
-    elements: int | None = None,
-    raise_on_failure: bool = True,
-) -> Report:
-    """Check the gradients of f(*inputs) against finite differences, in float64.
-
-    f is a function or a module. It is checked by the inputs that need gradients (all floats, if
-    none does) and by every parameter that it uses. `order=2` checks second derivatives too. Up to
-    `elements` elements are checked one by one, and the rest along random directions.
-
-    Raises GradcheckError unless the check passes: that is, if it fails or is inconclusive.
-    """
-    __tracebackhide__ = True  # pytest shows the caller's line, and then the report
-    if order not in (1, 2):
-        raise ValueError(f"gradcheck: the order is 1 or 2, not {order!r}")
-    if not callable(f):
-        raise TypeError(f"gradcheck: f must be a function or a module, not {type(f).__name__}")
-    modules = [x for _, x in reachable(f, {"inputs": inputs}) if isinstance(x, Module)]
-    with (
-        frozen_randomness() as rewind,
-        _buffers_kept(modules),
-        enable_grad(),
-        np.errstate(all="ignore"),
-    ):
-        call = call_of(f, inputs, rewind)
-        report = _first_order(call, seed, elements)
-        if report and order == 2:
-            report = replace(_second_order(call, seed, elements), order=2)
-    report.conclude(name_of(f))
-    if raise_on_failure and not report:
-        raise GradcheckError(report)
-    return report
-
-
-def _first_order(call: Call, seed: int, elements: int | None) -> Report:
-    problem = call.problem()
-    if not (report := check_values(problem)):
-        return _trace_anomaly(call, report)
+def first_order(call: Call, problem: Problem, seed: int, elements: int | None) -> Report:
     report = check_gradients(problem, seed, elements, explain=False)
     if report:
         if not any(each.unresolved or each.kinks for each in report.inputs):
@@ -86,10 +39,10 @@ def _first_order(call: Call, seed: int, elements: int | None) -> Report:
             "No recorded op is wrong on its own. Either some of the work is outside the graph "
             "(detach, numpy, item, no_grad), or ops that sit on kinks make a smooth whole."
         )
-    return _trace_anomaly(call, report) if report.op is None else report
+    return trace_anomaly(call, report) if report.op is None else report
 
 
-def _second_order(call: Call, seed: int, elements: int | None) -> Report:
+def second_order(call: Call, seed: int, elements: int | None) -> Report:
     """Check second derivatives, as the first derivatives of the backward pass."""
     report = _check_derivative(call, seed, elements, explain=False)
     if report:
@@ -143,7 +96,7 @@ def _likeliest_first(nodes: dict[Node, Any]) -> list[Node]:
     return sorted(nodes, key=lambda node: (node.op.built_in, first[node.op] is not node))
 
 
-def _trace_anomaly(call: Call, report: Report) -> Report:
+def trace_anomaly(call: Call, report: Report) -> Report:
     """If something is not finite, add the op that made it so."""
     if report.cause == NOT_FINITE and (error := _first_anomaly(call, forward=True)):
         return _with_anomaly(report, error)
@@ -168,21 +121,3 @@ def _with_anomaly(report: Report, error: AnomalyError) -> Report:
     report.op, report.called_at = error.op, error.line
     report.notes += [f"It begins in {str(error).splitlines()[0]}", *error.discarded]
     return report
-
-
-@contextmanager
-def _buffers_kept(modules: list[Module]) -> Iterator[None]:
-    """Restore a module's running statistics afterwards, since a check calls it many times."""
-    kept = [(module, dict(vars(module))) for module in modules]
-    for module, attributes in kept:
-        for name, value in attributes.items():
-            if isinstance(value, np.ndarray):
-                vars(module)[name] = value.copy()
-            elif isinstance(value, Tensor) and not value.requires_grad:
-                vars(module)[name] = Tensor(value.array.copy())
-    try:
-        yield
-    finally:
-        for module, attributes in kept:
-            vars(module).clear()
-            vars(module).update(attributes)

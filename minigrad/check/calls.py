@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from minigrad import backend
-from minigrad.check.problem import Arrays, Problem, signed
+from minigrad.check.nested import contents
+from minigrad.check.problem import Arrays, Problem, separately, signed
 from minigrad.check.randomness import reseed
 from minigrad.check.source import caller
 from minigrad.core.creation import tensor, zeros
@@ -51,19 +52,30 @@ class Call:
             return [out.numpy() for out in outputs]
 
     def backward(self, arrays: Arrays, upstreams: Arrays, seed: int = 0) -> list[Any]:
-        with self.at(arrays) as outputs:
-            reseed(seed)
-            return [gradient.numpy() for gradient in self._vjp(outputs, upstreams, False)]
+        leaves = list(self.leaves)
 
-    def _vjp(self, outputs: list[Tensor], upstreams: list, create_graph: bool) -> list[Tensor]:
+        def vjp(chosen: list[int]) -> list[Any]:
+            with (
+                _frozen([x for i, x in enumerate(leaves) if i not in chosen]),
+                self.at(arrays) as ys,
+            ):
+                reseed(seed)
+                found = self._vjp(ys, [leaves[i] for i in chosen], upstreams, False)
+                return [gradient.numpy() for gradient in found]
+
+        return separately(vjp, len(leaves))
+
+    def _vjp(
+        self, outputs: list[Tensor], leaves: list[Tensor], upstreams: list, create_graph: bool
+    ) -> list[Tensor]:
         """Each leaf's gradient, summed over those of the outputs that have a graph."""
         each = [
-            gradients(out, list(self.leaves), upstream, create_graph)
+            gradients(out, leaves, upstream, create_graph)
             for out, upstream in zip(outputs, upstreams, strict=True)
             if out.requires_grad
         ]
         if not each:
-            return [zeros(x.shape, dtype=x.dtype, device=x.device) for x in self.leaves]
+            return [zeros(x.shape, dtype=x.dtype, device=x.device) for x in leaves]
         return [sum(terms[1:], terms[0]) for terms in zip(*each, strict=True)]
 
     def derivative(self, seed: int) -> Call:
@@ -74,7 +86,9 @@ class Call:
                 values = signed(rng, out.size).reshape(out.shape)
                 upstreams.append(tensor(values, requires_grad=True, device=out.device))
         leaves = self.leaves | dict.fromkeys(upstreams, "grad")
-        return Call(lambda: self._vjp(floats_in(self.run()), upstreams, True), leaves)
+        return Call(
+            lambda: self._vjp(floats_in(self.run()), [*self.leaves], upstreams, True), leaves
+        )
 
     def nodes(self) -> dict[Node, str | None]:
         """The ops that the outputs depend on, oldest first, each with the line that called it."""
@@ -108,7 +122,10 @@ class OpCall(Call):
 
     def backward(self, arrays: Arrays, upstreams: Arrays, seed: int = 0) -> list[Any]:
         try:
-            return super().backward(arrays, upstreams, seed)
+            found = super().backward(arrays, upstreams, seed)
+            if error := next((each for each in found if isinstance(each, GraphError)), None):
+                raise error
+            return found
         except GraphError:  # the engine refuses a gradient that doesn't fit, but we want to see it
             if not (self.node.op.joint_vjp or self.node.op.vjps or self.node.vjp):
                 raise
@@ -118,6 +135,17 @@ class OpCall(Call):
             found = self.node.op.unchecked_vjp(out.node, backend.copy_to(upstreams[0], out.device))
         found = [*found, *[None] * len(self.node.args)]
         return [None if found[i] is None else backend.to_host(dense(found[i])) for i in self.places]
+
+
+@contextmanager
+def _frozen(leaves: list[Tensor]) -> Iterator[None]:
+    for leaf in leaves:
+        leaf.requires_grad = False
+    try:
+        yield
+    finally:
+        for leaf in leaves:
+            leaf.requires_grad = True
 
 
 def floats_in(result: Any) -> list[Tensor]:
@@ -133,11 +161,3 @@ def floats_in(result: Any) -> list[Tensor]:
             "For functions on NumPy arrays, use check_backward"
         )
     return found
-
-
-def contents(value: Any) -> list[Any]:
-    """The values inside nested lists, tuples and dicts."""
-    if isinstance(value, list | tuple | dict):
-        parts = value.values() if isinstance(value, dict) else value
-        return [each for part in parts for each in contents(part)]
-    return [value]

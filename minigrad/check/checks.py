@@ -1,90 +1,81 @@
-"""The checks of a Problem: that its values are usable, and then that its gradients are right."""
+"""The checks of a Problem: first of its forward pass, and then of each input's gradient."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from minigrad.check.causes import IGNORED, find_cause
 from minigrad.check.estimates import PRECISE, Line, Verdict, norm
-from minigrad.check.problem import Problem, flat, magnitude, position
+from minigrad.check.problem import Arrays, Problem, magnitude, position
 from minigrad.check.randomness import has_drawn_since
-from minigrad.check.report import Report
+from minigrad.check.report import InputReport, Report
 from minigrad.check.search import Fault, Search
+from minigrad.check.source import CRASHES
+from minigrad.check.values import NOT_FINITE, check_values, crashed, not_finite
 
 ELEMENTS = 500  # checked one by one, at most; fewer when each evaluation is large
 REDRAWS = 50  # of a random backward pass, since a small mask may come out the same by chance
-NOT_FINITE = "not finite here"
 REDRAWN = "the backward pass draws new random numbers, such as a new dropout mask"
 
 
-def check_values(problem: Problem) -> Report:
-    """Finite differences need a function that is finite, and the same at every call."""
-    for name, array in zip(problem.names, problem.arrays, strict=True):
-        if not np.isfinite(array).all():
-            return _not_finite(f"the input {name}", array, name)
-    for out in problem.outputs:
-        if not np.isfinite(out).all():
-            return _not_finite("the output", out, None)
-    if not problem.values.size or not sum(array.size for array in problem.arrays):
+def check_forward(problem: Problem, expected: Callable[[int], Arrays] | None) -> Report:
+    """`expected(count)` gives the reference's outputs. An error in that is not the student's."""
+    try:
+        outputs = problem.outputs
+    except CRASHES as error:
+        return crashed("The forward pass", error)
+    right = expected(len(outputs)) if expected else None
+    try:
+        report = check_values(problem, right)
+    except CRASHES as error:
+        return crashed("A later call", error)
+    if report and not (problem.values.size and sum(array.size for array in problem.arrays)):
         raise ValueError("there is nothing to check: the inputs or the outputs are empty")
-    again, values = flat(problem.forward(problem.arrays)), problem.values
-    if again.shape != values.shape or not norm(again - values) <= 1e-9 * norm(values):
-        return Report(
-            failure="Two calls with the same inputs gave different results.",
-            notes=[
-                "The generators of minigrad, numpy.random and random are rewound before each "
-                "forward pass. Seed any other inside the function, and keep no state between calls."
-            ],
-        )
-    return Report()
+    return report
 
 
-def _not_finite(what: str, array: np.ndarray, argument: str | None) -> Report:
-    index = position(np.isfinite(array).argmin(), array.shape)
-    failure = f"Not finite here: {what} is {array[index]}" + f" at {list(index)}" * bool(index)
-    return Report(failure=failure + ".", argument=argument, index=index, cause=NOT_FINITE)
+def check_derivatives(problem: Problem, seed: int, elements: int | None) -> Report:
+    try:
+        return check_gradients(problem, seed, elements, explain=True)
+    except CRASHES as error:  # one of the functions accepts only some inputs
+        return crashed("A later call", error)
 
 
 def check_gradients(problem: Problem, seed: int, elements: int | None, explain: bool) -> Report:
-    """Check every input. With `explain`, a fault is narrowed to one output, and given a cause."""
+    """Judge each input on its own. With `explain`, a fault is narrowed down, and given a cause."""
     rng = np.random.default_rng(seed)
     u = problem.upstream(rng)
     try:
         gradients = problem.gradients(u)
-        if not (report := _check_repeatable(problem, u, gradients)):
-            return report
-    except Exception as error:
-        return Report(failure=f"The backward pass raised {type(error).__name__}: {error}")
-    for i, gradient in enumerate(gradients):
-        if not (report := _check_form(problem, i, gradient, rng)):
-            return report
-
-    def search(floor: float) -> tuple[Report, Fault | None]:
-        searches = [Search(problem, i, u, g, rng, floor) for i, g in enumerate(gradients)]
-        faults = list(map(Search.run, searches, _one_by_one(problem, elements)))
-        return Report(inputs=[each.report for each in searches]), next(filter(None, faults), None)
-
-    report, fault = search(floor=0)
-    # A VJP rounds too: 1 - σ(x) is 0 at x = 40. An error that small is put down to rounding,
-    # but only if the VJP is right where nothing saturates.
-    largest = max(map(magnitude, problem.arrays))
-    floor = 100 * problem.epsilon * largest
-    tiny = fault and largest > 1 and abs(fault.claimed - fault.estimate.value) < floor
-    if tiny and check_gradients(problem.unit_sized(), seed, elements, explain=False):
-        report, fault = search(floor)
-    fault = fault or _look_elsewhere(problem, u, report, _one_by_one(problem, elements), rng)
-    return _describe(fault, report, rng if explain else None) if fault else report
+        unsteady = _unrepeatable(problem, u, gradients)
+    except CRASHES as error:
+        return crashed("The backward pass", error)
+    reports = []
+    for i, one_by_one in enumerate(_one_by_one(problem, elements)):
+        report = unsteady[i] if i in unsteady else _check_form(problem, i, gradients[i], rng)
+        if report:
+            report = _check_input(Search(problem, i, u, gradients[i], rng), one_by_one, explain)
+        else:
+            report.argument = problem.names[i]
+            report.inputs = [InputReport(report.argument, problem.arrays[i].shape)]
+        report.inputs[0].failure, report.inputs[0].cause = report.failure, report.cause
+        reports.append(report)
+    # The report opens with one fault: a gradient that is unusable, or else the first wrong one.
+    first = min(reports, key=lambda report: (report.passed, report.numeric is not None))
+    notes = list(dict.fromkeys(note for report in reports for note in report.notes))
+    return replace(first, inputs=[report.inputs[0] for report in reports], notes=notes)
 
 
-def _check_repeatable(problem: Problem, u: np.ndarray, gradients: list) -> Report:
+def _unrepeatable(problem: Problem, u: np.ndarray, gradients: list) -> dict[int, Report]:
     """The backward pass must reuse the forward pass's random numbers, and not draw new ones."""
-    first = flat([u[:0], *(g for g in gradients if g is not None)])
+    found = {}
     for seed in range(1, REDRAWS):
-        again = flat([u[:0], *(g for g in problem.gradients(u, seed) if g is not None)])
+        again = problem.gradients(u, seed)
         drew = has_drawn_since(seed)
-        # Not exactly equal: a GPU adds in another order each time.
-        if again.shape != first.shape or norm(again - first) > PRECISE * norm(first) + 1e-9:
-            return Report(
+        for i in np.flatnonzero(list(map(_differ, gradients, again))).tolist():
+            found[i] = Report(
                 failure="Two backward passes after the same forward pass gave different gradients.",
                 cause=REDRAWN if drew else None,
                 notes=[
@@ -94,58 +85,71 @@ def _check_repeatable(problem: Problem, u: np.ndarray, gradients: list) -> Repor
             )
         if not drew:
             break
-    return Report()
+    return found
 
 
-def _look_elsewhere(
-    problem: Problem,
-    u: np.ndarray,
-    report: Report,
-    one_by_one: list[bool],
-    rng: np.random.Generator,
-) -> Fault | None:
-    """Check at another point the inputs whose derivatives were all hidden by kinks or noise."""
-    hidden = [i for i, x in enumerate(report.inputs) if not x.confirmed and problem.arrays[i].size]
-    other = problem.unit_sized().nearby(rng) if hidden else problem
-    for i in hidden:
-        try:
-            gradient = other.gradients(u)[i]
-            if not np.array_equal(other.finite, problem.finite) or not np.isfinite(gradient).all():
-                continue
-            search = Search(other, i, u, gradient, rng, floor=100 * other.epsilon)
-            fault = search.run(one_by_one[i])
-        except Exception:  # the second point is ours, and the function need not accept it
-            continue
-        if fault and np.isnan(fault.estimate.value):
-            continue
-        report.inputs[i].bounded += search.report.bounded
-        if fault or search.report.confirmed:
-            here, there = report.inputs[i], search.report
-            report.inputs[i] = replace(there, kinks=here.kinks, unresolved=here.unresolved)
-            note = f"No derivative by {here.name} shows here, so it was checked at another point"
-            if fault and fault.place >= 0:
-                note += f", where the wrong element is {search.x[fault.place]:.7g}"
-            report.notes.append(note + ".")
-        if fault:
-            return fault
-    return None
+def _differ(a: Any, b: Any) -> bool:
+    if not isinstance(a, np.ndarray):
+        return False
+    # Not exactly: a GPU adds in another order each time.
+    return a.shape != np.shape(b) or norm((a - b).ravel()) > PRECISE * norm(a.ravel()) + 1e-9
 
 
-def _check_form(
-    problem: Problem, i: int, gradient: np.ndarray | None, rng: np.random.Generator
-) -> Report:
+def _check_form(problem: Problem, i: int, gradient: Any, rng: np.random.Generator) -> Report:
     """The gradient of input i must be there, finite, and of the input's shape."""
     name, x = problem.names[i], problem.arrays[i]
     if gradient is None:
-        return Report(failure=f"There is no gradient for {name}.", argument=name)
+        return Report(failure=f"There is no gradient for {name}.")
+    if isinstance(gradient, BaseException):
+        return crashed(f"The backward pass for {name}", gradient)
+    if not isinstance(gradient, np.ndarray):
+        kind = type(gradient).__name__
+        return Report(failure=f"The gradient for {name} is a {kind}, not an array of real numbers.")
     if gradient.shape != x.shape:
         failure = f"The gradient for {name} has shape {gradient.shape}, not {x.shape}."
-        return Report(failure=failure, argument=name, cause=find_cause(problem, i, 0, rng))
+        return Report(failure=failure, cause=find_cause(problem, i, 0, rng))
     gradient = np.where(np.isfinite(x), gradient, 0)
     if not np.isfinite(gradient).all():
-        report = _not_finite(f"the gradient for {name}", gradient, name)
+        report = not_finite(f"the gradient for {name}", gradient, name)
         return replace(report, analytic=float(gradient[report.index]))
     return Report()
+
+
+def _check_input(search: Search, one_by_one: bool, explain: bool) -> Report:
+    problem, fault = search.problem, search.run(one_by_one)
+    # A VJP rounds too: 1 - σ(x) is 0 at x = 40. An error that small is put down to rounding,
+    # but only if the VJP is right where nothing saturates.
+    largest = max(map(magnitude, problem.arrays))
+    floor = 100 * problem.epsilon * largest
+    if fault and largest > 1 and abs(fault.claimed - fault.estimate.value) < floor:
+        unsaturated = search.at(problem.unit_sized())
+        if unsaturated and not unsaturated.run(one_by_one):
+            search = search.at(problem, floor) or search
+            fault = search.run(one_by_one)
+    report = Report(inputs=[search.report])
+    if not (fault or search.report.confirmed) and search.x.size:
+        fault = _look_elsewhere(search, report, one_by_one)
+    return _describe(fault, report, search.rng if explain else None) if fault else report
+
+
+def _look_elsewhere(here: Search, report: Report, one_by_one: bool) -> Fault | None:
+    """Check at another point an input whose derivatives were all hidden by kinks or noise."""
+    try:
+        there = here.at(here.problem.unit_sized().nearby(here.rng), 100 * here.problem.epsilon)
+        fault = there.run(one_by_one) if there else None
+    except CRASHES:  # the second point is ours, and the function need not accept it
+        return None
+    if there is None or (fault and np.isnan(fault.estimate.value)):
+        return None
+    here.report.bounded += there.report.bounded
+    if fault or there.report.confirmed:
+        hidden = here.report
+        report.inputs = [replace(there.report, kinks=hidden.kinks, unresolved=hidden.unresolved)]
+        note = f"No derivative by {hidden.name} shows here, so it was checked at another point"
+        if fault and fault.place >= 0:
+            note += f", where the wrong element is {there.x[fault.place]:.7g}"
+        report.notes.append(note + ".")
+    return fault
 
 
 def _one_by_one(problem: Problem, elements: int | None) -> list[bool]:

@@ -1,51 +1,62 @@
 """`check_backward`: the gradient check for a forward and a backward function on plain arrays."""
 
 from collections.abc import Callable, Collection
-from copy import copy
-from dataclasses import replace
+from contextlib import suppress
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
-from minigrad.check.central_difference import TOLERANCE
-from minigrad.check.checks import check_gradients, check_values
-from minigrad.check.problem import Arrays, Problem, as_numpy, position
+from minigrad.check import conventions
+from minigrad.check.checks import check_derivatives, check_forward
+from minigrad.check.conventions import by_argument, entry, several
+from minigrad.check.nested import Path, label, mapped, paths, replaced
+from minigrad.check.problem import Arrays, Problem, as_numpy, is_floats, on_host
 from minigrad.check.randomness import frozen_randomness, reseed
 from minigrad.check.report import GradcheckError, Report
-from minigrad.check.source import argument_names, defined_at, name_of
+from minigrad.check.source import CRASHES, argument_names, defined_at, name_of
 
 
 def check_backward(
     forward: Callable[..., Any],
-    backward: Callable[..., Any],
+    backward: Any,
     *arrays: Any,
     reference: Callable[..., Any] | None = None,
-    constants: Collection[str] = (),
+    constants: Collection[str] | None = None,
     seed: int = 0,
     elements: int | None = None,
     raise_on_failure: bool = True,
 ) -> Report:
-    """Check that `backward(grad, *arrays)` gives the gradients of `forward(*arrays)`.
+    """Check that `backward` gives the gradients of `forward(*arrays)`. It may be written as:
 
-    It must return one for each array of floats that is not named in `constants`, or one for every
-    argument. `forward` must also agree with `reference`, if given. The rest is as in `gradcheck`.
+        out = forward(x, W)                 dx, dW = backward(dout, x, W)
+        out, cache = forward(x, W)          dx, dW = backward(dout, cache)
+        out = layer.forward(x)              dx = layer.backward(dout)
+        loss, dW = forward(W, X, y)         with no `backward`: check_backward(forward, W, X, y)
+
+    Each array of floats needs a gradient, unless it is named in `constants`. `forward` must also
+    agree with `reference`, if given. The rest is as in `gradcheck`.
     """
     __tracebackhide__ = True
+    if not (backward is None or callable(backward)):
+        backward, arrays = None, (backward, *arrays)
     with frozen_randomness() as rewind, np.errstate(all="ignore"):
-        pair = Pair(forward, backward, arrays, constants, rewind)
-        problem = pair.problem(forward)
-        report = _check_forward(problem, pair.problem(reference) if reference else None)
-        at_fault = backward if report else forward
-        if report and pair.unsupported:
-            report = Report(
-                failure=f"The gradient for {pair.unsupported[0]}, can't be checked.",
-                notes=["Pass each array as an argument of its own, or name it in constants=."],
-            )
-        report = _check_backward(problem, seed, elements) if report else report
-    report.conclude(name_of(forward))
+        pair = Pair(forward, backward, arrays, constants, reference, rewind)
+        problem = pair.problem(pair.checked)
+        report = check_forward(problem, pair.expected if reference else None)
+        at_fault = backward if report and backward else forward
+        report = check_derivatives(problem, seed, elements) if report else report
+    if report and pair.unsupported:
+        report.failure = f"The gradient for {pair.unsupported[0]}, can't be checked."
+        report.notes.append("Pass each array as an argument of its own, or name it in constants=.")
+    if pair.data:
+        names = ", ".join(map(label, pair.data))
+        report.notes.append(f"No gradient was given for {names}: taken as data, and not checked.")
+    report.conclude(name_of(forward), problem)
     if report.failure:
-        report.op, report.source = report.function, defined_at(at_fault)
+        report.op, report.source = report.function, report.source or defined_at(at_fault)
     elif reference is None and not problem.values.any():
         report.notes.append("The output is all zeros. Pass reference= to check the values too.")
     if raise_on_failure and not report:
@@ -54,145 +65,144 @@ def check_backward(
 
 
 class Pair:
-    """A forward and a backward function. Each call gets fresh copies, to change as it likes."""
+    """A forward and a backward function, and which of their arguments to check.
+
+    Each array of floats needs a gradient. Anything else, such as a number or a dict of parameters,
+    is checked if it gets one. So are a loss's arrays, since some of those are data.
+    """
 
     def __init__(
         self,
         forward: Callable,
-        backward: Callable,
+        backward: Callable | None,
         args: tuple,
-        constants: Collection[str],
+        constants: Collection[str] | None,
+        reference: Callable | None,
         rewind: Callable[[], None],
     ) -> None:
-        self.forward, self.backward, self.rewind = forward, backward, rewind
-        self.names = argument_names(forward, len(args))
-        constants = [constants] if isinstance(constants, str) else constants
-        if unknown := set(constants) - set(self.names):
-            raise ValueError(f"check_backward: no argument {unknown.pop()!r} among {self.names}")
-        self.args = [_as_array(arg) for arg in args]
-        free = [i for i, name in enumerate(self.names) if name not in constants]
-        # With no array of floats, the first argument is meant as one, as in [1, 2, 3] or 2.0.
-        self.checked = [i for i in free if _is_floats(self.args[i])] or free[:1]
-        if not self.checked:
+        names = argument_names(forward, len(args))
+        fixed = {constants} if isinstance(constants, str) else set(constants or ())
+        if unknown := fixed - set(names):
+            raise ValueError(f"check_backward: no argument {unknown.pop()!r} among {names}")
+        free = [name for name in names if name not in fixed]
+        if not free:
             raise ValueError("check_backward: pass the arrays to check at, after the functions")
-        self.device = backend.device_of(self.args[self.checked[0]])
+        self.args = dict(zip(names, map(_prepared, args), strict=True))
+        self.rewind, self.is_loss = rewind, backward is None
+        floats = [path for path, x in paths(self.args).items() if path[0] in free and is_floats(x)]
+        self.wanted = {path[0] for path in floats} or {free[0]}
+        self.device = backend.device_of(self._at(floats[0])) if floats else "cpu"
+        # With no array of floats, the first argument is meant as one, as in [1, 2, 3] or 2.0.
+        needed = [path for path in floats if len(path) == 1] if floats else [(free[0],)]
+        self.arguments = partial(self._arguments, [] if floats else needed, None)
+        way = conventions.convention_of(forward, backward, self.arguments)
+        self.run, self.has_cache = partial(way, forward, backward), way is conventions.with_cache
+
+        rewind()  # an error in the reference is not the student's, so it is raised
+        self.right = several(reference(*self.arguments())) if reference else ()
+        claimed = {name: g for name, g in self._claims().items() if name in free}
+        if self.is_loss and constants is None and self.wanted & claimed.keys():
+            needed = []
         self.unsupported: list[str] = []  # arguments that get a gradient, but are no arrays
-        for i, gradient in self._other_gradients(free).items():
-            try:
-                np.array(backend.copy_to(self.args[i], "cpu"), float)
-            except (TypeError, ValueError):
-                self.unsupported.append(f"{self.names[i]}, a {type(self.args[i]).__name__}")
-            else:
-                if not self._is_placeholder(i, gradient):
-                    self.checked = sorted([*self.checked, i])
+        self.checked = []
+        for name in free:
+            inside = [path for path in floats if path[0] == name]
+            if (name,) in needed or (inside and name in claimed):
+                self.checked += inside or [(name,)]
+            elif name in claimed and self._has_derivative(name, claimed[name]):
+                self.checked.append((name,))
+        self.checked = self.checked or floats
+        self.data = [path for path in floats if path not in self.checked]
 
-    def _other_gradients(self, free: list[int]) -> dict[int, Any]:
-        """The gradients that `backward` claims for arguments that aren't arrays of floats."""
-        try:
-            problem = self.problem(self.forward)
-            found = self._call_backward(problem.arrays, [np.ones(y.shape) for y in problem.outputs])
-        except Exception:  # the check itself will report what went wrong
-            return {}
-        others = [i for i in free if i not in self.checked and len(self.checked) < len(found) > i]
-        return {i: found[i] for i in others if found[i] is not None}
+    def _claims(self) -> dict[str, Any]:
+        """The gradients that a first backward pass returns, and those of a reference loss."""
+        found = []
+        if self.is_loss and self.right:
+            found.append(self.right[1] if len(self.right) == 2 else self.right[1:])
+        with suppress(*CRASHES):  # the check itself will report it
+            outputs, vjp = self.run(self.arguments)
+            found.append(vjp(self._on_device([np.ones(np.shape(out)) for out in outputs])))
+            named = [by_argument(each, self.args, self.wanted) for each in found]
+            return {name: g for each in named for name, g in each.items() if g is not None}
+        return {}
 
-    def _is_placeholder(self, i: int, gradient: Any) -> bool:
-        """Whether a gradient is just zeros in place of None: for a mask, ids or an axis."""
-        trial = copy(self)
-        trial.checked = sorted([*self.checked, i])
+    def _has_derivative(self, name: str, gradient: Any) -> bool:
+        """Whether to check an argument that is no array of floats, but was given a gradient."""
         try:
-            if _on_host(gradient).any():
-                return False
-        except TypeError:
+            dtype = on_host(self.args[name]).dtype
+        except (TypeError, ValueError):
+            self.unsupported.append(f"{name}, a {type(self.args[name]).__name__}")
             return False
         try:
-            trial.problem(self.forward).outputs  # noqa: B018
-        except Exception:  # it can't be a float, so there is no derivative by it
-            return True
-        return backend.copy_to(self.args[i], "cpu").dtype == bool
+            if not is_floats(claim := _gradient(gradient, 1)) or claim.any():
+                return True
+            self.problem([(name,)]).outputs  # noqa: B018
+        except CRASHES:  # it can't be a float, like ids or an axis, so zeros stand for None
+            return False
+        return dtype.kind != "b"
 
-    def problem(self, forward: Callable) -> Problem:
-        def outputs(arrays: Arrays) -> Arrays:
+    def problem(self, checked: list[Path]) -> Problem:
+        def run(arrays: Arrays) -> Any:
             self.rewind()
-            return [_on_host(out) for out in _several(forward(*self._with(arrays)))]
+            return self.run(partial(self._arguments, checked, arrays))
 
-        arrays = [backend.copy_to(self.args[i], "cpu", np.float64) for i in self.checked]
-        return Problem([self.names[i] for i in self.checked], arrays, outputs, self._gradients)
+        def forward(arrays: Arrays) -> Arrays:
+            outputs = [on_host(out) for out in run(arrays)[0]]
+            if self.is_loss and outputs[0].size != 1:
+                raise ValueError(f"the loss must be one number, not of shape {outputs[0].shape}")
+            return outputs
 
-    def _with(self, arrays: Arrays) -> list[Any]:
-        args = [arg.copy() if backend.is_array(arg) else arg for arg in self.args]
-        for i, array in zip(self.checked, arrays, strict=True):
-            args[i] = backend.copy_to(array, self.device)
-        return args
+        def backward(arrays: Arrays, upstreams: Arrays, seed: int) -> list[Any]:
+            _, vjp = run(arrays)
+            reseed(seed)
+            found = by_argument(vjp(self._on_device(upstreams)), self.args, self.wanted)
+            scale = upstreams[0].item() if self.is_loss else 1
+            return [
+                _gradient(reduce(entry, path[1:], found.get(path[0])), scale) for path in checked
+            ]
 
-    def _call_backward(self, arrays: Arrays, upstreams: Arrays, seed: int = 0) -> list[Any]:
-        self.rewind()
-        out = self.forward(*self._with(arrays))  # a layer may keep what its backward pass needs
-        reseed(seed)
-        grads = tuple(backend.copy_to(u, self.device) for u in upstreams)
-        found = self.backward(grads if isinstance(out, tuple) else grads[0], *self._with(arrays))
-        return list(found) if isinstance(found, tuple | list) else [found]
+        arrays = [on_host(self._at(path)).astype(np.float64) for path in checked]
+        return Problem(list(map(label, checked)), arrays, forward, backward)
 
-    def _gradients(self, arrays: Arrays, upstreams: Arrays, seed: int) -> list[Any]:
-        found = self._call_backward(arrays, upstreams, seed)
-        if len(found) > len(self.args):
-            raise ValueError(f"{len(found)} gradients for {len(self.args)} arguments")
-        places = self.checked if len(found) > len(self.checked) else range(len(self.checked))
-        found += [None] * len(self.args)
-        return [None if found[i] is None else _on_host(found[i]).astype(float) for i in places]
+    def expected(self, count: int) -> Arrays:
+        """The reference's outputs, without any cache or gradients. The student gave `count`."""
+        right = self.right[:1] if self.is_loss else self.right
+        cached = len(right) == count + 1 and (self.has_cache or conventions.is_cache(right[-1]))
+        return [on_host(out) for out in (right[:-1] if cached else right)]
+
+    def _at(self, path: Path) -> Any:
+        return reduce(getitem, path, self.args)
+
+    def _arguments(self, checked: list[Path], arrays: Arrays | None) -> list[Any]:
+        """Fresh copies of the arguments, with these arrays in the places that are checked."""
+        new = {path: x.copy() for path, x in paths(self.args).items() if backend.is_array(x)}
+        for path, array in zip(checked, arrays or map(self._at, checked), strict=True):
+            new[path] = backend.copy_to(array, self.device, np.float64)
+        return list(replaced(self.args, new).values())
+
+    def _on_device(self, arrays: Arrays) -> tuple:
+        return tuple(backend.copy_to(array, self.device) for array in arrays)
 
 
-def _as_array(arg: Any) -> Any:
-    arg = np.array(arg) if isinstance(arg, list) else backend.raw(as_numpy(arg))
-    if backend.is_array(arg) and arg.dtype.kind == "c":
+def _prepared(arg: Any) -> Any:
+    """An argument with its floats in float64. A list is an array, unless it is ragged."""
+    arg = mapped(_as_array, arg)
+    if isinstance(arg, list):
+        with suppress(TypeError, ValueError):
+            return _as_array(on_host(arg))
+    return arg
+
+
+def _as_array(x: Any) -> Any:
+    x = backend.raw(as_numpy(x))
+    if backend.is_array(x) and x.dtype.kind == "c":
         raise TypeError("check_backward: the arrays must be real, not complex")
-    return arg.astype(np.float64) if _is_floats(arg) else arg
+    return x.astype(np.float64) if is_floats(x) else x
 
 
-def _is_floats(arg: Any) -> bool:
-    return backend.is_array(arg) and arg.dtype.kind == "f"
-
-
-def _several(result: Any) -> tuple:
-    return result if isinstance(result, tuple) else (result,)
-
-
-def _on_host(value: Any) -> np.ndarray:
-    array = backend.copy_to(as_numpy(value), "cpu")
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"expected an array of real numbers, not {type(value).__name__}")
-    return array
-
-
-def _check_forward(problem: Problem, reference: Problem | None) -> Report:
-    expected = reference and reference.outputs  # an error in here is not the student's
+def _gradient(gradient: Any, scale: float) -> Any:
+    """A gradient as an array. If it is none, it stays as it is, and fails for its input alone."""
     try:
-        outputs = problem.outputs
-    except Exception as error:
-        return Report(failure=f"The forward pass raised {type(error).__name__}: {error}")
-    report = check_values(problem)
-    return _compare(outputs, expected) if report and expected else report
-
-
-def _check_backward(problem: Problem, seed: int, elements: int | None) -> Report:
-    try:
-        return check_gradients(problem, seed, elements, explain=True)
-    except Exception as error:  # one of the functions accepts only some inputs
-        return Report(failure=f"A later call raised {type(error).__name__}: {error}")
-
-
-def _compare(outputs: Arrays, expected: Arrays) -> Report:
-    report = Report(cause="the forward values differ from the reference's")
-    shapes = [", ".join(str(out.shape) for out in each) for each in (outputs, expected)]
-    if shapes[0] != shapes[1]:
-        return replace(report, failure=f"The output has shape {shapes[0]}, not {shapes[1]}.")
-    for out, right in zip(outputs, expected, strict=True):
-        gaps = np.abs(np.subtract(out, right, dtype=np.float64))
-        rounding = 1e-6 if np.float32 in (out.dtype, right.dtype) else 1e-12
-        wrong = ~(gaps <= TOLERANCE * np.abs(right) + rounding * np.abs(right).max(initial=0))
-        if wrong.any() or not np.isfinite(right).all():
-            index = position(np.where(wrong | ~np.isfinite(right), gaps, 0).argmax(), out.shape)
-            values = f"is {out[index]:.7g}, but the reference gives {right[index]:.7g}"
-            where = str(list(index)) if index else ""
-            return replace(report, failure=f"output{where} {values}.", output_index=index)
-    return Report()
+        return np.asarray(scale * on_host(gradient).astype(float))
+    except (TypeError, ValueError):
+        return gradient

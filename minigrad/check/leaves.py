@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.check.calls import Call, contents
+from minigrad.check.calls import Call
+from minigrad.check.nested import contents, mapped
 from minigrad.check.problem import as_numpy, signed
 from minigrad.check.reachable import reachable
-from minigrad.check.source import argument_names
+from minigrad.check.source import CRASHES, argument_names
 from minigrad.core.creation import tensor
 from minigrad.core.graph import Node, walk
 from minigrad.core.modes import Event, observe
@@ -20,7 +21,7 @@ def call_of(f: Callable, inputs: tuple, rewind: Callable[[], None]) -> Call:
     """f(*inputs), as a function of its inputs, its module's parameters and its other leaves."""
     owner = getattr(f, "__self__", f)
     parameters = owner.named_parameters() if isinstance(owner, Module) else []
-    args = _arguments(inputs, numbers_too=not parameters)
+    args = prepared(inputs, numbers_too=not parameters)
     names = argument_names(f.forward if isinstance(f, Module) else f, len(args))
 
     def run() -> Any:
@@ -31,7 +32,10 @@ def call_of(f: Callable, inputs: tuple, rewind: Callable[[], None]) -> Call:
     known = {x: _label(x, path) for path, x in found if isinstance(x, Tensor) and _is_leaf(x)}
     leaves = {x: known.get(x, "input") for x in contents(args) if _is_leaf(x)}
     leaves |= {parameter: path for path, parameter in parameters if parameter.requires_grad}
-    leaves |= _other_leaves(Call(run, leaves), known)
+    try:
+        leaves |= _other_leaves(Call(run, leaves), known)
+    except CRASHES:  # the check itself will report it
+        return Call(run, leaves or known)
     if not leaves:
         raise ValueError("gradcheck: nothing to differentiate by. Pass floats, or a module")
     return Call(run, leaves)
@@ -50,18 +54,14 @@ def _is_leaf(x: Any) -> bool:
     return _requires_grad(x) and x.node is None
 
 
-def _arguments(inputs: tuple, numbers_too: bool) -> list[Any]:
+def prepared(inputs: tuple, numbers_too: bool) -> list[Any]:
     """The inputs in float64. If none of them requires a gradient, all the floats are made to."""
     marked = any(map(_requires_grad, contents(inputs)))
     if numbers_too and all(isinstance(x, int | float | list) for x in inputs):
         only_numbers = all(np.isscalar(x) for x in contents(inputs))
         inputs = tuple(np.array(x, float) for x in inputs) if only_numbers else inputs
 
-    def prepared(x: Any) -> Any:
-        if type(x) in (list, tuple):
-            return type(x)(map(prepared, x))
-        if type(x) is dict:
-            return {key: prepared(each) for key, each in x.items()}
+    def convert(x: Any) -> Any:
         x = as_numpy(x)
         if getattr(x, "dtype", np.dtype(int)).kind != "f" or _is_leaf(x):
             return x
@@ -69,7 +69,7 @@ def _arguments(inputs: tuple, numbers_too: bool) -> list[Any]:
             return x.astype(np.float64)
         return tensor(x, _requires_grad(x) or not marked, getattr(x, "name", None), np.float64)
 
-    return [prepared(x) for x in inputs]
+    return list(mapped(convert, inputs))
 
 
 def _other_leaves(call: Call, known: dict[Tensor, str]) -> dict[Tensor, str]:

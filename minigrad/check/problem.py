@@ -24,7 +24,7 @@ class Problem:
 
     `backward(arrays, upstreams, seed)` is the vector-Jacobian product (VJP): given a gradient for
     each output, it returns one for each input. It runs the forward pass, and then reseeds the
-    random generators for the backward pass.
+    random generators for the backward pass. In place of a gradient may stand None, or an error.
     """
 
     names: list[str]
@@ -85,6 +85,34 @@ def as_numpy(value: Any) -> Any:
     if ours or not hasattr(value, "__array__"):
         return value
     return np.asarray(value.detach() if hasattr(value, "detach") else value)
+
+
+def on_host(value: Any) -> np.ndarray:
+    """A copy of any array of real numbers, as NumPy's."""
+    array = backend.copy_to(backend.raw(as_numpy(value)), "cpu")
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"expected an array of real numbers, not {type(value).__name__}")
+    return array
+
+
+def is_floats(value: Any) -> bool:
+    return backend.is_array(value) and value.dtype.kind == "f"
+
+
+def separately(vjp: Callable[[list[int]], list[Any]], count: int) -> list[Any]:
+    """`vjp(chosen)` gives the chosen inputs' gradients. If it raises, find out for which inputs."""
+    try:
+        return vjp(list(range(count)))
+    except Exception:
+        found: list[Any] = []
+        for i in range(count):
+            try:
+                found += vjp([i])
+            except Exception as error:
+                found.append(error)
+        if all(isinstance(each, Exception) for each in found):
+            raise
+        return found
 
 
 def magnitude(x: np.ndarray) -> float:

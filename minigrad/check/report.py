@@ -2,9 +2,11 @@
 
 import html
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from minigrad.check.problem import Problem
 from minigrad.text import jsonable, printable
 
 Index = tuple[int, ...]
@@ -16,18 +18,30 @@ class InputReport:
 
     name: str
     shape: Index
-    method: str = "elements"  # or "directions"
+    method: str | None = None  # "elements" or "directions"; None if the check didn't get that far
     confirmed: int = 0  # probes whose derivative was measured, and is right
     unresolved: int = 0  # probes whose derivative is lost in rounding; the claim is that small too
     bounded: int = 0  # unresolved probes that still show the claim to be within 0.001
     kinks: list[Index | None] = field(default_factory=list)  # None: somewhere along a direction
     worst_error: float = 0.0  # the largest relative error of a probe that was measured
-    wrong: bool = False
+    failure: str | None = None  # as in Report, for this input alone
+    cause: str | None = None
+
+    @property
+    def wrong(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def passed(self) -> bool:
+        return not (self.wrong or self.unchecked)
 
     @property
     def unchecked(self) -> bool:
         """Whether kinks or rounding made the estimates too rough to reveal a wrong gradient."""
         return not (self.confirmed or self.bounded or self.wrong or 0 in self.shape)
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({"passed": self.passed, "wrong": self.wrong} | asdict(self), nan="nan")
 
     def remarks(self) -> str:
         places = [_subscript(index) for index in self.kinks if index is not None]
@@ -70,9 +84,11 @@ class Report:
     def worst_error(self) -> float:
         return max((each.worst_error for each in self.inputs), default=0.0)
 
-    def conclude(self, function: str) -> None:
+    def conclude(self, function: str, problem: Problem | None) -> None:
         """Give the verdict on a whole check. Finding no fault is not enough to pass."""
         self.function = function
+        if problem and not self.inputs:  # it stopped early, and no input earns any credit
+            self.inputs = list(map(InputReport, problem.names, [x.shape for x in problem.arrays]))
         hidden = any(x.unchecked for x in self.inputs) or not any(x.confirmed for x in self.inputs)
         self.inconclusive = self.failure is None and hidden
 
@@ -82,14 +98,14 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON, which has no NaN or infinity: those become strings."""
         verdict = {"passed": self.passed, "worst_error": self.worst_error}
-        return jsonable(verdict | asdict(self), nan="nan")
+        return jsonable(verdict | vars(self), nan="nan")
 
     def to_json(self, indent: int | None = None) -> str:
         return json.dumps(self.to_dict(), indent=indent)
 
     def __repr__(self) -> str:
         sections = [[self._headline()], aligned(self._findings()), aligned(self._table())]
-        sections.append([printable(note) for note in self.notes])
+        sections.append([printable(note) for note in [*self._other_faults(), *self.notes]])
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _repr_html_(self) -> str:
@@ -119,15 +135,17 @@ class Report:
         return [[name, text] for name, text in (fields | {"cause": self.cause}).items() if text]
 
     def _table(self) -> list[list[str]]:
-        rows = [
-            [x.name, str(x.shape), x.method, str(x.confirmed), f"{x.worst_error:.1e}", x.remarks()]
-            for x in self.inputs
-        ]
-        return (
-            [["input", "shape", "checked by", "confirmed", "worst error", ""], *rows]
-            if rows
-            else []
-        )
+        rows = [["input", "shape", "checked by", "confirmed", "worst error", ""]]
+        for x in self.inputs:
+            checks = [x.method, str(x.confirmed), f"{x.worst_error:.1e}"] if x.method else ["-"] * 3
+            rows.append([x.name, str(x.shape), *checks, x.remarks()])
+        return rows if any(x.method for x in self.inputs) else []
+
+    def _other_faults(self) -> Iterator[str]:
+        """What is known about the inputs that the lines at the top don't describe."""
+        for x in self.inputs:
+            if x.failure and x.failure not in (self.failure or "") and (x.cause or not x.method):
+                yield x.failure + (f" Cause: {x.cause}." if x.cause else "")
 
 
 class GradcheckError(AssertionError):

@@ -1,5 +1,7 @@
 """Search one input's gradient for a wrong element: one by one, or along random directions."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -39,10 +41,17 @@ class Search:
         self.x, self.gradient = problem.arrays[i].reshape(-1), gradient.reshape(-1)
         self.report = InputReport(problem.names[i], gradient.shape)
 
+    def at(self, other: Problem, floor: float = 0) -> Search | None:
+        """The same search at another point, if the function and its gradient are finite there."""
+        if not np.array_equal(other.finite, self.problem.finite):
+            return None
+        gradient = other.gradients(self.u)[self.i]
+        usable = np.isfinite(gradient[np.isfinite(other.arrays[self.i])]).all()
+        return Search(other, self.i, self.u, gradient, self.rng, floor) if usable else None
+
     def run(self, one_by_one: bool) -> Fault | None:
-        fault = self.elements(np.arange(len(self.x))) if one_by_one else self.by_directions()
-        self.report.wrong = fault is not None
-        return fault
+        self.report.method = "elements" if one_by_one else "directions"
+        return self.elements(np.arange(len(self.x))) if one_by_one else self.by_directions()
 
     def elements(self, places: np.ndarray) -> Fault | None:
         """Judge these elements, the largest error first, so that a fault found is the worst."""
@@ -67,16 +76,12 @@ class Search:
 
     def by_directions(self) -> Fault | None:
         """Check along directions, which costs the same however many elements there are."""
-        self.report.method = "directions"
         fault = self._directions()
-        if not fault and None in self.report.kinks:
-            # One kink spoils a whole direction, so look again from a point beside it.
-            beside = self.problem.nearby(self.rng)
-            if np.array_equal(beside.finite, self.problem.finite):
-                gradient = beside.gradients(self.u)[self.i]
-                search = Search(beside, self.i, self.u, gradient, self.rng, self.floor)
-                search.report = self.report
-                fault = search._directions()
+        # One kink spoils a whole direction, so look again from a point beside it.
+        spoilt = not fault and None in self.report.kinks
+        if spoilt and (beside := self.at(self.problem.nearby(self.rng), self.floor)):
+            beside.report = self.report
+            fault = beside._directions()
         return fault or self.elements(self.rng.choice(len(self.x), SPOT_CHECKS, replace=False))
 
     def _directions(self) -> Fault | None:

@@ -1,12 +1,23 @@
 """Places in the source code, as file:line."""
 
 import inspect
+import sysconfig
+import traceback
 from pathlib import Path
 from typing import Any
 
 from minigrad.core.operation import Op
 
 _OURS = str(Path(__file__).parent.parent / "_")[:-1]  # minigrad's folder, and a separator
+_LIBRARIES = (_OURS, "<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+CRASHES = (Exception, SystemExit)  # what the code under test may raise; Ctrl-C is the user's own
+
+
+def raised_at(error: BaseException) -> str | None:
+    """The innermost line of a traceback that is in no library."""
+    lines = [(frame.f_code.co_filename, n) for frame, n in traceback.walk_tb(error.__traceback__)]
+    theirs = [f"{file}:{n}" for file, n in lines if not file.startswith(_LIBRARIES)]
+    return theirs[-1] if theirs else None
 
 
 def caller() -> str | None:

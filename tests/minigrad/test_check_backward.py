@@ -1,6 +1,7 @@
 """`check_backward` on plain NumPy functions, and the causes that it names."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -194,9 +195,9 @@ def test_zeros_may_stand_for_none_where_there_is_no_derivative():
 
 
 def test_a_gradient_that_cannot_be_checked_is_no_pass():
-    pair = lambda x, p: x * p["w"], lambda g, x, p: (g * p["w"], {"w": 0 * g})
-    assert "p, a dict, can't be checked" in report_of(*pair, B, {"w": B}).failure
-    assert mg.check_backward(*pair, B, {"w": B}, constants=["p"])
+    pair = lambda x, p: x * p.w, lambda g, x, p: (g * p.w, 0 * g)
+    assert "p, a SimpleNamespace, can't be" in report_of(*pair, B, SimpleNamespace(w=B)).failure
+    assert mg.check_backward(*pair, B, SimpleNamespace(w=B), constants=["p"])
 
 
 @pytest.mark.parametrize("draw", [np.random.rand, random.random, lambda: mg.rand().item()])

@@ -75,7 +75,7 @@ def _parameter_rows(check: Check) -> Iterator[Sequence[str]]:
     parameters = [each for each in (ways[0] | ways[1]).values() if each.name != "grad"]
     for i, parameter in enumerate(parameters):
         found = [way.get(parameter.name) for way in ways]
-        worst = [_error(each.worst_error, not each.wrong) if each else "FAILED" for each in found]
+        worst = [_error(each.worst_error, each.passed) if each else "FAILED" for each in found]
         yield ["" if i else check.name, parameter.name, "×".join(map(str, parameter.shape)), *worst]
     if not parameters:
         yield [check.name, "", "", "FAILED", "FAILED"]
