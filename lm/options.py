@@ -7,6 +7,7 @@
 
 A field is a bool, int, float or str, a tuple of one of these, or any of them or None. A field of
 another type (a function, say) is a keyword for Python alone: it has no flag and is not saved.
+`str | type` has a flag, and from Python takes a class too, which is saved by its name.
 A subclass changes a default with `dim: int = 100`, and keeps the help and the limits.
 """
 
@@ -42,13 +43,16 @@ def option(
     maximum: float | None = None,
     above: float | None = None,
     below: float | None = None,
+    repeated: bool = False,
 ) -> Any:
-    """A field of a `BaseOptions` dataclass. For a tuple, the limits hold for each value."""
+    """A field of a `BaseOptions` dataclass. For a tuple, the limits hold for each value.
+
+    A tuple's values are typed with commas between them or, if `repeated`, each after its own flag.
+    """
     limits = {"minimum": minimum, "maximum": maximum, "above": above, "below": below}
     given = {name: limit for name, limit in limits.items() if limit is not None}
-    return dataclasses.field(
-        default=default, metadata={"help": help, "choices": choices, "limits": given}
-    )
+    metadata = {"help": help, "choices": choices, "limits": given, "repeated": repeated}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:
@@ -94,15 +98,17 @@ class Spec:
     help: str = ""
     choices: Sequence[str] | None = None
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    repeated: bool = False
+    objects: tuple[type, ...] = ()  # the other types that Python may give
 
     def check(self, value: Any) -> Any:
         """The value in its declared type, or a UserError that names the flag."""
-        if value is None and self.optional:
-            return None
+        if (value is None and self.optional) or isinstance(value, self.objects):
+            return value
         if not self.many:
             return self._check_one(value)
         if isinstance(value, str):
-            value = value.replace(",", " ").split()
+            value = [value] if self.repeated else value.replace(",", " ").split()
         values = tuple(value) if isinstance(value, Iterable) else (value,)
         if not values and self.default:
             raise UserError(f"{flag(self.name)} needs at least one value")
@@ -149,7 +155,8 @@ def specs(options: type) -> dict[str, Spec]:
         kind = typing.get_args(tuples[0])[0] if tuples else members[0]
         if kind in _KINDS:
             optional = type(None) in members
-            declared = _declaration(options, field.name)
+            objects = tuple(m for m in members if m not in (*_KINDS, *tuples, type(None)))
+            declared = {"objects": objects, **_declaration(options, field.name)}
             found[field.name] = Spec(
                 field.name, kind, bool(tuples), optional, field.default, **declared
             )
@@ -175,11 +182,17 @@ class BaseOptions:
 
     def to_dict(self) -> dict[str, Any]:
         """The settings to save, ready for JSON."""
-        values = {name: getattr(self, name) for name in specs(type(self))}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+        return {name: _saved(getattr(self, name)) for name in specs(type(self))}
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+
+def _saved(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    is_plain = value is None or isinstance(value, tuple(_KINDS))
+    return value if is_plain else getattr(value, "__name__", repr(value))
 
 
 def at_least(minimum: int, **numbers: int | None) -> None:

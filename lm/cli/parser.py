@@ -101,6 +101,8 @@ def _form(spec: Spec) -> Mapping[str, Any]:
     """A switch, or a value left as text for `Spec.check`. One that isn't typed is left out."""
     if spec.kind is bool:
         return {"default": argparse.SUPPRESS, "action": argparse.BooleanOptionalAction}
+    if spec.repeated:
+        return {"default": argparse.SUPPRESS, "action": "append", "metavar": spec.name.upper()}
     metavar = _PLACEHOLDERS[spec.kind] + ("[,...]" if spec.many else "")
     return {"default": argparse.SUPPRESS, "metavar": metavar}
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lm.errors import UserError
+from lm.inference.bans import Bans, banned_phrases
 from lm.inference.protocol import Model
 from lm.options import BaseOptions, option
 from lm.text import BOUNDARY, UNKNOWN, Vocabulary
@@ -30,6 +31,10 @@ class SampleOptions(BaseOptions):
         None, "search for the likeliest text, keeping this many candidates", minimum=1
     )
     unknown: bool = option(True, "let a model of words write <unk>")
+    ban: tuple[str, ...] = option(
+        (), "never write this token or phrase; give the flag again for more", repeated=True
+    )
+    no_repeat_ngram: int | None = option(None, "write no n-gram of this length twice", minimum=1)
     seed: int | None = option(None, "the same seed gives the same text", minimum=0)
 
     def __post_init__(self) -> None:
@@ -66,11 +71,14 @@ def sample(
     """Yield tokens as they are drawn. A model of lines stops at the end of its line."""
     log_probs, state = read_prefix(model, prefix, options.count * _likely_length(model, options))
     stop = BOUNDARY if model.unit == "line" else None
+    bans = _first_bans(model, prefix, options)
     for _ in range(options.length_for(model.vocabulary)):
-        token = draw(_allowed(model, log_probs, options)[0], options, rng)
+        token = draw(_allowed(model, log_probs, options, bans)[0], options, rng)
         if token == stop:
             return
         yield token
+        for each in bans:
+            each.add(token)
         log_probs, state = model.advance(state, np.array([token]))
 
 
@@ -124,12 +132,12 @@ def beam_search(
     if width * size > MAX_BEAM_SCORES:
         raise UserError(f"--beam may be at most {MAX_BEAM_SCORES // size:,} with {size:,} types")
     log_probs, state = read_prefix(model, prefix, _likely_length(model, options), width)
-    scores = np.zeros(1)
+    scores, bans = np.zeros(1), _first_bans(model, prefix, options)
     steps: list[tuple[np.ndarray, np.ndarray]] = []  # each row's parent row and last token
     done: list[tuple[float, int, int]] = []  # score, number of steps, row after that many steps
 
     for _ in range(options.length_for(model.vocabulary)):
-        totals = (scores[:, None] + _allowed(model, log_probs, options)).ravel()
+        totals = (scores[:, None] + _allowed(model, log_probs, options, bans)).ravel()
         kept = likeliest(totals, width)
         scores, (rows, tokens) = totals[kept], np.divmod(kept, size)
         if model.unit == "line":
@@ -138,6 +146,7 @@ def beam_search(
             scores, rows, tokens = scores[~ends], rows[~ends], tokens[~ends]
             done = sorted(done, reverse=True)[: options.count]
         steps.append((rows, tokens))
+        bans = bans and [bans[r].branch(int(t)) for r, t in zip(rows, tokens, strict=True)]
         # A longer text is never likelier, so stop once none can overtake the finished ones.
         if not len(scores) or (len(done) == options.count and done[-1][0] >= scores[0]):
             break
@@ -176,9 +185,20 @@ def token_by_token(model: Model, ids: np.ndarray) -> np.ndarray:
     return np.array(rows, np.float64)
 
 
-def _allowed(model: Model, log_probs: np.ndarray, options: SampleOptions) -> np.ndarray:
-    """A float64 copy (rows, V), without <unk> where that is unwanted or cannot be written."""
+def _first_bans(model: Model, prefix: np.ndarray, options: SampleOptions) -> list[Bans]:
+    """The bans of each row, of which there is one so far; or none, if nothing is banned."""
+    if not (options.ban or options.no_repeat_ngram):
+        return []
+    return [Bans(banned_phrases(options.ban, model.vocabulary), options.no_repeat_ngram, prefix)]
+
+
+def _allowed(
+    model: Model, log_probs: np.ndarray, options: SampleOptions, bans: list[Bans]
+) -> np.ndarray:
+    """A float64 copy (rows, V), without banned tokens, or an <unk> that is unwanted."""
     scores = log_probs.astype(np.float64)
+    for row, each in enumerate(bans):
+        scores[row, each.next()] = -np.inf
     if not options.unknown or model.vocabulary.kind != "word":
         scores[:, UNKNOWN] = -np.inf
     return scores
@@ -186,6 +206,6 @@ def _allowed(model: Model, log_probs: np.ndarray, options: SampleOptions) -> np.
 
 def _dead_end() -> UserError:
     return UserError(
-        "the model gives no token any probability after this text; "
+        "the model gives no token any probability after this text, or only banned ones; "
         "try another prefix, or a model with smoothing"
     )

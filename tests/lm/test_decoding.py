@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lm
+from lm.cli import main
 from tests.lm.markov import markov, random_markov
 
 ROW = [0, 0, 0.2, 0.5, 0.3]  # </s>, <unk>, a, b, c
@@ -115,3 +116,48 @@ def test_a_dead_end_is_a_message(options):
 def test_bad_options(options, message):
     with pytest.raises(lm.UserError, match=message):
         markov(ROW).generate(**options)
+
+
+def ngrams(tokens, n):
+    return [tuple(tokens[i : i + n]) for i in range(len(tokens) - n + 1)]
+
+
+def test_a_banned_token_gives_its_share_to_the_others():
+    counts = Counter(markov(ROW).generate(length=2000, seed=0, ban="b").split())
+    assert set(counts) == {"a", "c"} and counts["a"] / 2000 == pytest.approx(0.4, abs=0.03)
+
+
+def test_a_banned_phrase_is_never_completed_even_from_the_prefix(caplog):
+    text = markov(ROW).generate("a", length=500, seed=0, ban=["a b", "c c a", "zebra"]).split()
+    assert ("a", "b") not in ngrams(text, 2) and ("c", "c", "a") not in ngrams(text, 3)
+    assert {("c", "a"), ("c", "c"), ("c", "b")} < set(ngrams(text, 2))
+    assert markov(ROW).generate("a", length=1, temperature=0, ban="a b") == "a c"
+    assert "zebra" in caplog.text
+
+
+def test_no_ngram_is_written_twice():
+    assert markov(ROW).generate("b b", length=4, temperature=0, no_repeat_ngram=2) == "b b c b a b"
+    with pytest.raises(lm.UserError, match="only banned"):
+        markov(ROW).generate(length=4, no_repeat_ngram=1)
+
+
+def test_beam_search_finds_the_likeliest_text_that_the_bans_allow():
+    p = dict(zip("abc", ROW[2:], strict=True))
+    allowed = [
+        np.prod([p[token] for token in text])
+        for text in itertools.product("abc", repeat=5)
+        if len(set(pairs := ngrams(["b", *text], 2))) == 5
+        and ("c", "b", "a") not in ngrams(["b", *text], 3)
+        and ("a", "a") not in pairs
+    ]
+    bans = {"ban": ["c b a", "a a"], "no_repeat_ngram": 2}
+    found = markov(ROW).beam_search("b", beam=243, count=243, length=5, **bans)
+    assert [each.probability for each in found] == pytest.approx(sorted(allowed, reverse=True))
+
+
+def test_a_comma_can_be_banned_from_the_command_line(tmp_path, capsys):
+    lm.train("ngram", ["a , b , c d"], order=1, output=tmp_path / "m")
+    flags = ["--ban", ",", "--ban", "a", "--ban", "</s>", "--no-unknown", "--seed", "0"]
+    assert main(["sample", str(tmp_path / "m"), *flags]) == 0
+    words = capsys.readouterr().out.split()
+    assert len(words) == 100 and set(words) == set("bcd")

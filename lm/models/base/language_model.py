@@ -266,7 +266,10 @@ class LanguageModel:
                 f"{self.name} is a cloze model and cannot continue a text; "
                 "`lm predict` fills in a blank, as in 'I ___ food'"
             )
-        return split_options(keywords, SampleOptions, owner="sampling")[0]
+        (options,) = split_options(keywords, SampleOptions, owner="sampling")
+        if needless := [text for text in options.ban if self.vocabulary.unseen(text)]:
+            log.warning("not in the vocabulary, so never written anyway: %s", brief_list(needless))
+        return options
 
     def _decode(self, prefix: str, ids: Iterator[int]) -> Iterator[str]:
         if prefix:
