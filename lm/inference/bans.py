@@ -11,7 +11,7 @@ Ngram = tuple[int, ...]
 
 def banned_phrases(texts: Sequence[str], vocabulary: Vocabulary) -> set[Ngram]:
     """The token ids of each text. One with an unknown token is never written, so needs no ban."""
-    phrases = set()
+    phrases: set[Ngram] = set()
     for text in texts:
         if text in vocabulary:
             phrases.add((vocabulary.id_of(text),))

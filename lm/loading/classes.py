@@ -30,12 +30,7 @@ def find_model(model: Family | str) -> Family:
     """The class that a name in the zoo or FILE.py:CLASS stands for. A class stands for itself."""
     found: object = model
     if isinstance(model, str) and is_class_path(model):
-        path, name = model.rsplit(":", 1)
-        if not os.path.isfile(path):
-            raise UserError(f"cannot read {path}: there is no such file")
-        found = getattr(_run_file(Path(path).resolve(), os.stat(path).st_mtime_ns), name, None)
-        if found is None:
-            raise UserError(f"{path} defines no class {name}")
+        found = find_class(model)
     elif isinstance(model, str):
         if model not in MODELS:
             raise UserError(
@@ -45,6 +40,17 @@ def find_model(model: Family | str) -> Family:
         found = MODELS[model]
     if not (isinstance(found, type) and issubclass(found, LanguageModel)):
         raise UserError(f"{model} is not a subclass of lm.LanguageModel")
+    return found
+
+
+def find_class(class_path: str) -> object:
+    """What FILE.py:CLASS names."""
+    path, name = class_path.rsplit(":", 1)
+    if not os.path.isfile(path):
+        raise UserError(f"cannot read {path}: there is no such file")
+    found = getattr(_run_file(Path(path).resolve(), os.stat(path).st_mtime_ns), name, None)
+    if found is None:
+        raise UserError(f"{path} defines no class {name}")
     return found
 
 

@@ -14,7 +14,8 @@ from lm.models import LogLinear, NeuralModel, WindowModel
 from lm.models.base import Settings, Task, fork_rng
 from lm.models.base.mistakes import construct
 from lm.text import Text, Vocabulary
-from lm.training.settings import TrainOptions
+from lm.training.optimizers import own_defaults
+from lm.training.settings import OPTIMIZERS, TrainOptions
 
 MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within it
 EPOCHS = {"window": 15, "sequence": 30}
@@ -69,7 +70,8 @@ def choose(
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
     if "dim" in sizes and words and options.dim < 100:
         chosen["init_scale"] = round(options.dim**-0.5, 2)
-    chosen |= OTHER_OPTIMIZERS.get(train.optimizer, {})
+    ours = train.optimizer in OPTIMIZERS
+    chosen |= OTHER_OPTIMIZERS.get(str(train.optimizer), {}) if ours else own_defaults(train)
 
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
     per_minute = 60 * SPEED / _token_cost(family, vocabulary, chosen | given)  # tokens
@@ -78,11 +80,24 @@ def choose(
         in_time = steps * step < MINUTES * per_minute
         chosen |= ({"steps": steps} if in_time else {"minutes": MINUTES}) | {"patience": PATIENCE}
         train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))
-    limits = [(train.steps, step), (train.epochs, size), (train.minutes, per_minute)]
-    epochs = min(limit * tokens for limit, tokens in limits if limit) / size
+    epochs = _tokens_within(train, step, size, per_minute) / size
     if shape and hasattr(options, "dropout"):
         chosen["dropout"] = round(narrowed * dropout(words, window, size, epochs), 2)
     return chosen | given
+
+
+def expected_tokens(
+    family: type[NeuralModel], vocabulary: Vocabulary, size: int, options: Any, train: TrainOptions
+) -> float:
+    """About how many tokens a run will train on, once all its options are chosen."""
+    cost = _token_cost(family, vocabulary, vars(options)) if train.minutes else 1
+    return _tokens_within(train, (train.batch or 1) * (train.length or 1), size, 60 * SPEED / cost)
+
+
+def _tokens_within(train: TrainOptions, step: int, epoch: int, minute: float) -> float:
+    """The budget in tokens, given how many make a step, an epoch and a minute."""
+    limits = [(train.steps, step), (train.epochs, epoch), (train.minutes, minute)]
+    return min(limit * tokens for limit, tokens in limits if limit)
 
 
 def _token_cost(family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings) -> int:

@@ -16,6 +16,7 @@ from lm.training.averaging import MovingAverage
 from lm.training.budget import Budget
 from lm.training.callbacks import Callback
 from lm.training.compiled_steps import CompiledSteps
+from lm.training.optimizers import make_optimizer
 from lm.training.processes import ProcessGroup
 from lm.training.settings import TrainOptions
 
@@ -86,18 +87,3 @@ def schedule(before: float, after: float, warmup: float) -> float:
     """
     rising = after / warmup if after < warmup else 1.0
     return min(rising, (1 - before) / (1 - warmup))
-
-
-def make_optimizer(model: NeuralModel, options: TrainOptions) -> mg.optim.Optimizer:
-    parameters = model.parameters()
-    # Weight decay would pull the output's bias away from the unigram, and a norm's gain towards 0.
-    vectors = [p for name, p in model.named_parameters() if p.ndim < 2 or name.endswith(".b")]
-    settings: dict = {"weight_decay": options.weight_decay or 0.0, "no_decay": vectors}
-    if options.lr is not None:
-        settings["lr"] = options.lr
-    if options.optimizer == "sgd":
-        return mg.optim.SGD(parameters, momentum=options.beta1, **settings)
-    if options.optimizer == "adadelta":
-        return mg.optim.Adadelta(parameters, **settings)
-    adam = mg.optim.AdamW if options.optimizer == "adamw" else mg.optim.Adam
-    return adam(parameters, betas=(options.beta1, options.beta2), **settings)

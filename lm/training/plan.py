@@ -21,7 +21,9 @@ from lm.training.destination import Destination
 from lm.training.processes import ProcessGroup
 from lm.training.settings import TrainOptions, option_groups
 
-VALID_TOKENS = 30_000  # about the most that a validation in mid-run reads
+VALID_TOKENS = 2000, 30_000  # about the least and the most that a validation in mid-run reads
+VALID_GAP = 7  # tokens of training for each that is validated, which then takes 5% of the time
+FEWEST_VALIDATIONS = 4  # that a short run has, so that it gets a curve
 
 log = logging.getLogger("lm")
 
@@ -114,26 +116,40 @@ def make_plan(
         data = split_v1.hold_out(dataset, training.holdout, len(saved.vocabulary["tokens"]))
     else:
         data = hold_out(dataset, training.holdout)
-    sample = data.valid
-    if sample is not None and len(sample) > VALID_TOKENS:
-        if rule == "spread" and dataset.valid is None:
-            sample = split(sample, VALID_TOKENS / len(sample))[1]
-        else:
-            sample = dataclasses.replace(sample, ids=sample.ids[:VALID_TOKENS])
     if saved and (saved.model, saved.record.get("given")) == (family.name, sorted(given)):
         names = {field.name for group in groups for field in dataclasses.fields(group)}
         settings = {k: value for k, value in _settings(saved).items() if k in names} | given
     else:
         settings = defaults.choose(family, data.vocabulary, data.train, given, options, training)
     _, options, training = split_options(settings, *groups, owner=family.name)
+    if training.eval_every and data.valid is None:
+        raise UserError("--eval-every needs a text to validate on: give --valid, or --holdout 0.1")
+    gap = None  # the most tokens between two validations
+    if saved:
+        gap = saved.record.get("gap")
+    elif not training.eval_every:
+        shape = (family, data.vocabulary, len(data.train), options, training)
+        gap = int(defaults.expected_tokens(*shape) / FEWEST_VALIDATIONS) or 1
+    sample = _sample(data.valid, gap, spread=rule == "spread" and dataset.valid is None)
     record = {
         "text": data.train.name,
         "options": reading.to_dict() | training.to_dict(),
         "given": sorted(given),
         "split": rule,
+        "gap": gap,
         "checksum": checksum(data.train, data.valid),
     }
     return Plan(family, data, sample, options, training, record, saved)
+
+
+def _sample(valid: Text | None, gap: int | None, spread: bool) -> Text | None:
+    """The part of the text to validate on in mid-run. A short run can afford only a little."""
+    size = int(np.clip((gap or np.inf) / VALID_GAP, *VALID_TOKENS))
+    if valid is None or len(valid) <= size:
+        return valid
+    if spread:
+        return split(valid, size / len(valid))[1]
+    return dataclasses.replace(valid, ids=valid.ids[:size])
 
 
 def checksum(*texts: Text | None) -> str:

@@ -65,7 +65,8 @@ class Run:
         with self.signals.caught(), np.errstate(all="ignore"):
             try:
                 with self.progress.shown():
-                    if self.budget.spent < 1 and self.budget.tokens >= self.validation.due:
+                    reached = getattr(self.budget, self.validation.unit)
+                    if self.budget.spent < 1 and reached >= self.validation.due:
                         self.validation.validate()  # the one in which it was interrupted
                     yield
             except Diverged as error:

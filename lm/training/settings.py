@@ -21,7 +21,9 @@ class TrainOptions(BaseOptions):
     length: int | None = option(
         None, "tokens in a row, unless the model has a fixed window", minimum=1
     )
-    optimizer: str = option("adamw", "the update rule", choices=OPTIMIZERS)
+    optimizer: str | type = option(
+        "adamw", f"the update rule: {', '.join(OPTIMIZERS)}, or FILE.py:CLASS"
+    )
     lr: float | None = option(None, "the highest learning rate, reached after warm-up", above=0)
     warmup: float = option(
         0.02, "fraction of the budget in which the rate rises, before it decays", minimum=0, below=1
@@ -42,6 +44,9 @@ class TrainOptions(BaseOptions):
         "with no --valid, the share of the text to validate on (default: up to 0.1)",
         minimum=0,
         below=1,
+    )
+    eval_every: int | None = option(
+        None, "validate after every so many steps (default: to suit the run)", minimum=1
     )
     patience: int | None = option(
         None, "stop after this many validations in a row that are no better", minimum=1

@@ -48,7 +48,7 @@ def train(
     given = {name: value for name, value in keywords.items() if value is not None}
     _refuse_misuse(family, given, resume, device)
     reading, _, _ = split_options(given, *option_groups(family), owner=family.name)
-    inputs = [text, valid, class_file(model)]
+    inputs = [text, valid, class_file(model), class_file(given.get("optimizer"))]
     with Destination(Path(f"{family.name}.safetensors"), inputs) as destination:
         if trainer.group.rank == 0:  # the other processes may not share its disk
             destination.reserve(output, force, resume)  # a bad output is refused before any work

@@ -44,11 +44,11 @@ def test_the_average_is_what_is_validated_and_saved(holdout):
             raw.append(self.model.M.numpy())
             return loss
 
-    options = {"steps": 9, "lr": 0.05, "holdout": holdout, "trainer": Noting, **TINY}
+    options = {"steps": 4, "lr": 0.05, "holdout": holdout, "trainer": Noting, **TINY}
     model = lm.train("gru", LINES, average=0.8, **options)
-    expected = np.average(raw, axis=0, weights=0.8 ** np.arange(9)[::-1])
+    expected = np.average(raw, axis=0, weights=0.8 ** np.arange(4)[::-1])
     np.testing.assert_allclose(model.M.numpy(), expected, atol=1e-6)
-    np.testing.assert_allclose(lm.train("gru", LINES, **options).M.numpy(), raw[8], atol=1e-4)
+    np.testing.assert_allclose(lm.train("gru", LINES, **options).M.numpy(), raw[3], atol=1e-4)
 
 
 def test_they_resume_exactly(tmp_path):

@@ -294,3 +294,56 @@ def test_the_json_report(name, capsys):
 def test_mistakes_get_a_message(words, message, capsys):
     status, _, err = run(capsys, words[0], "text.txt", *words[1:])
     assert status == 1 and message in err
+
+
+class Descent(mg.optim.Optimizer):
+    state_names = ("velocity",)
+
+    def update(self, w, g, state):
+        state.velocity = 0.9 * state.velocity + g
+        return w - self.lr * state.velocity
+
+
+def test_a_students_optimizer_trains_and_resumes_as_ours_does():
+    options = {"steps": 8, "lr": 0.2, "weight_decay": 0.01, "clip": 1.0, **TINY}
+    ours = lm.train("gru", LINES, optimizer="sgd", **options)
+    options |= {"optimizer": Descent, "output": "m", "resume": True}
+    with pytest.raises(Interrupted):
+        lm.train("gru", LINES, trainer=stopping(4), **options)
+    with pytest.raises(UserError, match="it had --optimizer Descent"):
+        lm.train("gru", LINES, **options | {"optimizer": "sgd"})
+    assert_same_weights(ours, lm.train("gru", LINES, **options))
+
+
+def test_a_students_optimizer_from_the_command_line(capsys, folder):
+    (folder / "mine.py").write_text(
+        "import minigrad as mg\n"
+        "class Bare(mg.optim.Optimizer):\n"
+        "    def update(self, w, g, state): return w - self.lr * g\n"
+        "class Rated(Bare):\n"
+        "    def __init__(self, parameters, lr=0.7): super().__init__(parameters, lr)\n"
+    )
+    command = ["gru", "text.txt", "--steps", "2", "--json", *FLAGS, "--optimizer"]
+    options = json.loads(run(capsys, *command, "mine.py:Rated")[1])["options"]
+    assert (options["lr"], options["weight_decay"]) == (0.7, 0)
+    assert "needs --lr" in run(capsys, *command, "mine.py:Bare")[2]
+    assert "must be one of adamw" in run(capsys, *command, "adan")[2]
+    assert "is an input" in run(capsys, *command, "mine.py:Rated", "-o", "mine.py", "--force")[2]
+
+
+def validated(model):
+    return [entry["step"] for entry in model.history if entry["valid_loss"]]
+
+
+def test_eval_every_holds_across_a_resume():
+    options = {"steps": 10, "eval_every": 3, "holdout": 0.1, "output": "m", "resume": True, **TINY}
+    with pytest.raises(Interrupted):
+        lm.train("gru", LINES, trainer=stopping(6), **options)
+    assert validated(lm.train("gru", LINES, **options)) == [3, 6, 9, 10]
+    with pytest.raises(UserError, match="needs a text to validate on"):
+        lm.train("gru", LINES, steps=2, eval_every=1)
+
+
+def test_a_short_run_gets_a_curve():
+    model = lm.train("bengio", LINES, valid=LINES[::-1] * 20, steps=20, **TINY)
+    assert validated(model) == [5, 10, 15, 20] and len(model.history) == 20

@@ -63,7 +63,7 @@ def report(model: LanguageModel, as_json: bool) -> None:
     record = model.record
     if as_json:
         options = record["options"] | model.options.to_dict()
-        internal = ("given", "split", "checksum")
+        internal = ("given", "split", "gap", "checksum")
         shown = {name: value for name, value in record.items() if name not in internal}
         about = {"model": model.name, "parameters": model.parameter_count}
         say_json(about | shown | {"options": options} | model.compile_summary())

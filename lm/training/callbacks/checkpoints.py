@@ -15,7 +15,6 @@ from lm.models.base import Arrays, ModelFile, map_state
 from lm.models.base.model_file import under, with_prefix
 from lm.training.batches import Batches
 from lm.training.callbacks import Callback
-from lm.training.callbacks.history import READ_EVERY
 from lm.training.callbacks.validation import Validation
 from lm.training.destination import Destination
 from lm.training.loop import Trainer
@@ -90,7 +89,7 @@ class Checkpoints(Callback):
         _restore(self.trainer, saved["trainer"], file.resume_arrays)
         self.validation.best_weights, self.model.history = file.arrays, file.history
         self.validation.check_patience()
-        self.validation.history.due = steps + 1 + -steps % READ_EVERY  # steps 1, 21, 41 and so on
+        self.validation.history.plan_reading()
         self.due = seconds + 2
 
 

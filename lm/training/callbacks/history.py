@@ -33,14 +33,21 @@ class History(Callback):
 
     def __call__(self, loss: mg.Tensor) -> None:
         value, steps = loss.item(), self.budget.steps
-        self.bad_readings = self.bad_readings + 1 if self.far_above_chance(value) else 0
+        if steps % READ_EVERY == 1:  # the extra readings at the start are too close to count
+            self.bad_readings = self.bad_readings + 1 if self.far_above_chance(value) else 0
         if not math.isfinite(value) or self.bad_readings >= BAD_READINGS:
             raise self.diverged(value)
         self.losses.append(value)
         self.average += (value - self.average) / min(1 + steps // 200, 4)
         if not self.model.history or steps > 1.03 * self.model.history[-1]["step"]:
             self.entry()
-        self.due = steps + READ_EVERY
+        self.plan_reading()
+
+    def plan_reading(self) -> None:
+        """After steps 1, 21, 41 and so on, and at first more often: a short run needs a curve."""
+        steps = self.budget.steps
+        gap = 1 if steps <= 20 else 5 if steps <= 100 else READ_EVERY
+        self.due = steps + 1 + -steps % gap
 
     def entry(self) -> dict[str, Any]:
         """This step's entry in the model's history, which is added if there is none yet."""

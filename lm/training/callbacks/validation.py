@@ -14,9 +14,10 @@ from lm.training.callbacks import Callback
 from lm.training.callbacks.history import READ_EVERY, History
 from lm.training.callbacks.progress import Progress
 from lm.training.callbacks.signals import Signals
-from lm.training.plan import Plan
+from lm.training.plan import VALID_GAP, Plan
 
 VALIDATIONS = 25  # about how many a long run has
+FEWEST_STEPS = 5  # between two of them
 OVERTIME = 0.1  # the fraction of --minutes that the last validations may add, or else 3 seconds
 FIRST_TOKENS = 2000  # that the last validation always scores, to see how long the rest would take
 
@@ -37,8 +38,11 @@ class Validation(Callback):
         self.best_weights = self.model.arrays()
         self.best_loss: float | None = None  # None until the first validation
         self.stale = 0  # validations since the best one
-        # Scoring a token costs a third of training on it, so this holds its share of time to 5%.
-        self.due = self.least_gap = max(READ_EVERY * step_tokens, 7 * len(plan.sample or ()))
+        usual = max(READ_EVERY * step_tokens, VALID_GAP * len(plan.sample or ()))
+        short = max(plan.record["gap"] or math.inf, FEWEST_STEPS * step_tokens)
+        self.due = self.least_gap = min(usual, short)
+        if plan.training.eval_every:
+            self.unit, self.due = "steps", plan.training.eval_every
 
     def __call__(self, loss: mg.Tensor) -> None:
         self.history.losses.append(loss.item())
@@ -61,10 +65,15 @@ class Validation(Callback):
                 self.best_weights, self.best_loss, self.stale = self._latest_weights(), loss, 0
         self._report(loss)
         self.check_patience()
+        self.due = self._next_due()
+
+    def _next_due(self) -> float:
+        if every := self.plan.training.eval_every:
+            return self.budget.steps + every
         # The gaps are short at first, as a small text soon overfits.
         tokens = self.budget.tokens
         gap = min(tokens / 4, tokens / self.budget.spent / VALIDATIONS)
-        self.due = tokens + max(gap, self.least_gap)
+        return tokens + max(gap, self.least_gap)
 
     def check_patience(self) -> None:
         self.budget.stopped_early = self.stale == self.plan.training.patience
