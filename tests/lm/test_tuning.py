@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 import lm
@@ -80,6 +81,11 @@ def test_a_search_resumes(storage):
     whole = lm.tune("ngram", "a.txt", trials=9)
     lm.tune("ngram", "a.txt", trials=4, storage=storage)
     assert lm.tune("ngram", "a.txt", trials=9, storage=storage).trials == whole.trials
+
+
+def test_no_connection_to_a_database_is_left_open():
+    lm.tune("ngram", "a.txt", trials=1, storage="sqlite:///closed.db")
+    assert not [file for file in psutil.Process().open_files() if "closed.db" in file.path]
 
 
 @pytest.mark.parametrize("joined", [False, True], ids=["torn", "joined to later records"])

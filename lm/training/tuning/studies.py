@@ -60,7 +60,11 @@ def _where(storage: FilePath | None) -> str:
 
 def _open(optuna: Any, storage: FilePath | None, name: str) -> Any:
     try:
-        opened = storage if storage is None or is_url(storage) else _journal(optuna, Path(storage))
+        opened = None
+        if storage is not None:
+            opened = (
+                _database(optuna, str(storage)) if is_url(storage) else _journal(optuna, storage)
+            )
         return optuna.create_study(storage=opened, study_name=name, load_if_exists=True)
     except UserError:
         raise
@@ -69,9 +73,18 @@ def _open(optuna: Any, storage: FilePath | None, name: str) -> Any:
         raise UserError(f"cannot open {_where(storage)} as a study: {cause}") from error
 
 
-def _journal(optuna: Any, path: Path) -> Any:
+def _database(optuna: Any, url: str) -> Any:
+    """Each query has a connection of its own, as Optuna never closes those in a pool."""
+    from sqlalchemy.pool import NullPool  # Optuna depends on it
+
+    if url in ("sqlite://", "sqlite:///:memory:"):  # which would last only as long as a connection
+        return optuna.storages.InMemoryStorage()
+    return optuna.storages.RDBStorage(url, engine_kwargs={"poolclass": NullPool})
+
+
+def _journal(optuna: Any, name: FilePath) -> Any:
     """A file that is only added to, under a lock that works on NFS and on Windows."""
-    path = path.expanduser()
+    path = Path(name).expanduser()
     if path.is_file():
         with path.open("rb") as file:
             if not b'{"op_code"'.startswith(file.read(10)):
