@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import minigrad as mg
 from lm.errors import UserError
 from lm.text import FilePath
 
@@ -50,9 +51,17 @@ def reserve_output(
         path = check_output(name, inputs=inputs, force=force or output is None)
         with _locked(path) as ours:
             if ours and not (output is None and os.path.lexists(path)):  # it may be new
+                remove_scratch_files(path)
                 yield check_output(path, force=force)
                 return
     raise UserError(f"another lm command is writing {output}; choose another name, or wait")
+
+
+def remove_scratch_files(path: Path) -> None:
+    """Remove what a killed command left of an output. Only the holder of its lock may do this."""
+    for scratch in mg.scratch_files(path):
+        with contextlib.suppress(OSError):  # it may be another user's
+            scratch.unlink()
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from minigrad.core.tensors import Tensor
 from minigrad.core.traits import Traits
 from minigrad.cores import get_num_threads, set_num_threads
 from minigrad.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
-from minigrad.files import load, replacing, save
+from minigrad.files import load, replacing, save, scratch_files
 from minigrad.ops.activations import (
     elu,
     gelu,

@@ -1,7 +1,9 @@
 """Named arrays on disk, in the safetensors format. Such a file holds no code."""
 
+import json
 import os
 import stat
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,20 +21,43 @@ DTYPES = {"BOOL": "?"} | {
     for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
     for size in sizes
 }
+LONGEST_HEADER = 100_000_000  # bytes: readers refuse a longer one
 
 
 def save(
     arrays: Mapping[str, Any], path: str | os.PathLike, metadata: dict[str, str] | None = None
 ) -> None:
     """Write tensors or arrays by name. If this fails halfway, the previous file is untouched."""
-    import safetensors.numpy
-
     if not isinstance(arrays, Mapping):
         raise TypeError("save takes a dict of tensors, such as module.state_dict()")
     host = {k: backend.to_host(backend.raw(v)) for k, v in arrays.items()}
-    data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in host.items()}, metadata)
-    with replacing(path) as scratch:
-        scratch.write_bytes(data)
+    # The widest elements come first, so that every array is aligned.
+    host = dict(sorted(host.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    header = _header(host, metadata)
+    # The library's writers either copy all the data twice, or use a scratch file of their own.
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for array in host.values():
+            file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+
+
+def _header(arrays: dict[str, np.ndarray], metadata: dict[str, str] | None) -> bytes:
+    """JSON that gives each array's type, its shape, and its place among the bytes that follow."""
+    header: dict[str, Any] = {"__metadata__": dict(metadata)} if metadata else {}
+    texts = [*arrays, *(text for pair in (metadata or {}).items() for text in pair)]
+    if "__metadata__" in arrays or not all(isinstance(text, str) for text in texts):
+        raise TypeError('names and metadata must be strings, and no array may be "__metadata__"')
+    kinds, start = {np.dtype(code): kind for kind, code in DTYPES.items()}, 0
+    for name, array in arrays.items():
+        if not (kind := kinds.get(array.dtype.newbyteorder("<"))):
+            raise TypeError(f"{name} is {array.dtype}, which a tensor cannot hold")
+        end = start + array.nbytes
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [start, end]}
+        start = end
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    if len(text) > LONGEST_HEADER:
+        raise ValueError(f"the names and metadata are too large to save: {len(text):,} bytes")
+    return text + b" " * (-len(text) % 8)
 
 
 @contextmanager
@@ -42,7 +67,7 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     A file that is replaced keeps its permissions.
     """
     target = Path(path).resolve()
-    scratch = target.with_name(f".partial-{os.urandom(8).hex()}{Path(path).suffix}")
+    scratch = target.with_name(f"{_scratch_prefix(target)}{os.urandom(8).hex()}{Path(path).suffix}")
     try:
         old = target.stat() if target.is_file() else None
         if old:  # private from the start, so that nobody reads it while it is written
@@ -59,6 +84,17 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_files(path: str | os.PathLike) -> list[Path]:
+    """Those of `replacing(path)`: being written now, or left by a process that was killed."""
+    target = Path(path).resolve()
+    return sorted(target.parent.glob(f"{_scratch_prefix(target)}*"))
+
+
+def _scratch_prefix(target: Path) -> str:
+    """It has a checksum of the name, as the name itself may be as long as a name can be."""
+    return f".partial-{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 def _copy_permissions(old: os.stat_result, path: Path) -> None:

@@ -50,7 +50,8 @@ class MovingAverage:
                 self.means[name][...] = raw
 
     def state_dict(self) -> Arrays:
-        return {name: mean.numpy() for name, mean in self.means.items()}
+        """The means themselves, to save at once. Only those on a GPU are copied."""
+        return {k: m.array if m.device == "cpu" else m.numpy() for k, m in self.means.items()}
 
     def load_state_dict(self, arrays: Arrays) -> None:
         for name, mean in self.means.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from lm.errors import UserError
 from lm.models.base import ModelFile
 from lm.models.base.model_file import is_model_file
-from lm.outputs import check_output, reserve_output
+from lm.outputs import check_output, remove_scratch_files, reserve_output
 from lm.text import FilePath
 
 
@@ -40,6 +40,7 @@ class Destination(contextlib.ExitStack):
             )
         reservation = reserve_output(named, self.default, inputs=self.inputs, force=True)
         self.path = self.checkpoint = self.enter_context(reservation)
+        remove_scratch_files(_unfinished(self.path))
         self.named = named is not None
         force = force or resume  # `find_run` makes sure that the file holds the same run
         if not force and _status(self.path) == "unfinished":

@@ -149,9 +149,10 @@ class Module:
                 x.array, x.grad = tensor(x, True, dtype=dtype).array, None
         return self
 
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the parameters and buffers, by path, as NumPy arrays."""
-        return {path: x.numpy() for path, x in self._tensors().items()}
+    def state_dict(self, copy: bool = True) -> dict[str, np.ndarray]:
+        """The parameters and buffers, by path, as NumPy arrays: copies, unless that is waived."""
+        tensors = self._tensors().items()
+        return {path: x.numpy() if copy else backend.to_host(x.array) for path, x in tensors}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy these values into the parameters and buffers. If any doesn't fit, none changes."""

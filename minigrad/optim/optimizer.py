@@ -134,10 +134,10 @@ class Optimizer:
 
     # Saving
 
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the step counts and the running state, as NumPy arrays."""
+    def state_dict(self, copy: bool = True) -> dict[str, np.ndarray]:
+        """The step counts and the running state, as NumPy arrays: copies, unless that is waived."""
         return {
-            f"{i}.{name}": backend.copy_to(value, "cpu")
+            f"{i}.{name}": backend.copy_to(value, "cpu") if copy else backend.to_host(value)
             for i, state in enumerate(self.state)
             for name, value in vars(state).items()
         }

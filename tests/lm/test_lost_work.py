@@ -1,6 +1,8 @@
 """Two commands at once, --force over a good model, and validations that take long."""
 
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import lm
+import minigrad as mg
 from lm.cli import main
 from lm.models.base import ModelFile
 from lm.outputs import reserve_output
@@ -101,6 +104,27 @@ def test_a_file_of_the_users_is_not_taken_for_the_checkpoint():
     assert Path("m.unfinished").read_text() == "mine"
 
 
+def test_the_next_run_removes_what_a_killed_one_was_writing():
+    dying = (
+        "import os, minigrad as mg\n"
+        "with mg.replacing('m') as a, mg.replacing('m.unfinished') as b, mg.replacing('n') as c:\n"
+        "    a.touch(), b.touch(), c.touch(), os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", dying], check=True)
+    assert len(names()) == 3
+    lm.train("gru", LINES, output="m", **TINY)
+    (others,) = mg.scratch_files("n")
+    assert names() == [others.name, "m"]
+
+
+def test_a_run_that_is_refused_leaves_the_scratch_file_of_the_other():
+    with reserve_output("m", "m"), mg.replacing("m") as scratch:
+        scratch.write_text("new")
+        with pytest.raises(lm.UserError, match="another lm command"):
+            lm.train("gru", LINES, output="m", **TINY)
+    assert Path("m").read_text() == "new"
+
+
 @pytest.mark.parametrize("method", ["estimate", "evaluate"], ids=["in mid-run", "the last"])
 def test_a_signal_cuts_a_validation_short_and_the_run_resumes_exactly(method, monkeypatch):
     gru, options = lm.MODELS["gru"], TINY | {"steps": 400, "valid": zipf_lines(20, seed=1)}
@@ -117,6 +141,8 @@ def test_a_signal_cuts_a_validation_short_and_the_run_resumes_exactly(method, mo
         lm.train("gru", LINES, output="m", **options)
     assert (ModelFile.read("m").record["steps"] == 400) == (method == "evaluate")
     resumed = lm.train("gru", LINES, output="m", resume=True, **options)
+    if method == "estimate":  # had one of them run plainly, it would have rounded differently
+        assert resumed.compile_summary() == whole.compile_summary()
     assert_same_weights(resumed, whole)
     assert [e["step"] for e in resumed.history] == [e["step"] for e in whole.history]
     assert resumed.record["valid"]["loss"] == pytest.approx(whole.record["valid"]["loss"], rel=1e-3)

@@ -3,9 +3,11 @@
 import json
 import os
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import minigrad as mg
 
@@ -45,3 +47,30 @@ def test_a_replaced_file_keeps_its_mode(tmp_path, mode):
         scratch.write_text("new")
         assert not scratch.stat().st_mode & 0o777 & ~mode
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)
+
+
+def test_the_bytes_are_those_that_the_library_writes(tmp_path):
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    arrays = {"é": matrix.T, "a": matrix > 1, "t": np.array(7), "big": matrix.astype(">f4")}
+    mg.save(arrays, tmp_path / "w", {"note": 'ü"\n'})
+    dense = {name: np.asarray(x, x.dtype.newbyteorder("="), "C") for name, x in arrays.items()}
+    assert (tmp_path / "w").read_bytes() == safetensors.numpy.save(dense, {"note": 'ü"\n'})
+
+
+@pytest.mark.parametrize(
+    ("arrays", "metadata"),
+    [({"w": np.array(["a"])}, None), ({1: 1}, None), ({"__metadata__": 1}, None), ({}, {"n": 1})],
+)
+def test_what_could_not_be_read_back_is_not_written(tmp_path, arrays, metadata):
+    with pytest.raises(TypeError, match=r"cannot hold|must be strings"):
+        mg.save(arrays, tmp_path / "w", metadata)
+    assert not os.listdir(tmp_path)
+
+
+def test_saving_makes_no_copy(tmp_path):
+    array = np.ones(1_000_000)
+    tracemalloc.start()
+    mg.save({"w": array}, tmp_path / "w")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < array.nbytes / 10

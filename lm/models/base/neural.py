@@ -26,7 +26,7 @@ from lm.text import BOUNDARY, START_TOKEN, Text, Vocabulary
 # tuples, each with a row for each row of the batch.
 State = Any
 
-BYTES_TO_TRAIN = 64  # a weight, its gradient, two moments, its best value; and copies to save
+BYTES_TO_TRAIN = 32  # 4 each for a weight, its gradient, two moments, its best value and 3 copies
 BYTES_TO_LOAD = 12  # a weight, its value in the file, and a copy on the way
 
 _loading = ContextVar("loading", default=False)  # whether the model being built comes from a file

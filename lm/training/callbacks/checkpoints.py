@@ -79,24 +79,27 @@ class Checkpoints(Callback):
             self.model.record["tokens_per_rank"] = [self.budget.tokens - sum(others), *others]
 
     def resume(self, file: ModelFile) -> None:
-        """Go on from where a checkpoint was saved."""
+        """Go on from where a checkpoint was saved. Its arrays are taken out, to free them."""
         saved: Any = file.resume
         for name, (owner, attribute) in self.fields.items():
             setattr(owner, attribute, saved[name])
         steps, tokens, seconds = (file.record[name] for name in self.budget.to_dict())
         self.budget.restore(steps, tokens, seconds)
         self.trainer.steps = steps
+        self.validation.best_weights, self.model.history = _take("", file.arrays), file.history
         _restore(self.trainer, saved["trainer"], file.resume_arrays)
-        self.validation.best_weights, self.model.history = file.arrays, file.history
         self.validation.check_patience()
         self.validation.history.plan_reading()
         self.due = seconds + 2
 
 
 def _snapshot(trainer: Trainer) -> tuple[dict[str, Any], Arrays]:
-    """The trainer as JSON and arrays. The state is the whole batch's, so any ranks can resume."""
-    arrays = with_prefix("weights/", trainer.model.state_dict())
-    arrays |= with_prefix("optimizer/", trainer.optimizer.state_dict())
+    """The trainer as JSON and arrays, which are its own and so change with its next step.
+
+    The state is the whole batch's, so any number of ranks can resume.
+    """
+    arrays = with_prefix("weights/", trainer.model.state_dict(copy=False))
+    arrays |= with_prefix("optimizer/", trainer.optimizer.state_dict(copy=False))
     arrays |= with_prefix("average/", trainer.average.state_dict())
     own: list[np.ndarray] = []
     map_state(lambda part: own.append(part.numpy()), trainer.state)
@@ -121,9 +124,14 @@ def _restore(trainer: Trainer, saved: dict[str, Any], arrays: Arrays) -> None:
     def own_part(name: str) -> mg.Tensor:
         return mg.tensor(arrays[name][group.own_rows(len(arrays[name]))], device=device)
 
-    trainer.model.load_state_dict(under("weights/", arrays))
-    trainer.optimizer.load_state_dict(under("optimizer/", arrays))
-    trainer.average.load_state_dict(under("average/", arrays))
+    trainer.model.load_state_dict(_take("weights/", arrays))
+    trainer.optimizer.load_state_dict(_take("optimizer/", arrays))
+    trainer.average.load_state_dict(_take("average/", arrays))
     trainer.state = map_state(own_part, saved["state"])
     trainer.tokens = dict(enumerate(saved.get("tokens", []))).get(group.rank, 0)
     mg.set_rng_state(saved["random"])
+
+
+def _take(prefix: str, arrays: Arrays) -> Arrays:
+    """Remove the arrays whose names have this prefix, and give them without it."""
+    return {name: arrays.pop(prefix + name) for name in under(prefix, arrays)}
