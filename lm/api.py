@@ -5,7 +5,7 @@ from lm.comparison.mix import mix
 from lm.demos import demo
 from lm.errors import UserError
 from lm.inference.audit import audit
-from lm.loading import load
+from lm.loading import load, vocab
 from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
 from lm.models.base import LanguageModel
 from lm.options import option

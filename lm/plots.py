@@ -29,7 +29,7 @@ def training_curves(model: LanguageModel) -> Any:
             axes.plot(*zip(*points, strict=True), ls=dashes, marker=".", c=colour, label=label)
     title = f"{model.name} on {Path(model.record.get('text', 'its text')).name}"
     axes.set_title(visible(title), parse_math=False)
-    axes.set(xlabel="step", ylabel=f"loss (nats a {model.vocabulary.kind})", xlim=(0, None))
+    axes.set(xlabel="step", ylabel=f"loss (nats a {model.vocabulary.noun})", xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)

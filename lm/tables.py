@@ -25,9 +25,8 @@ def visible(text: str, keep: str = "") -> str:
 
 
 def show_token(token: str) -> str:
-    """A token for a table, where a space alone would be lost."""
-    if token == " ":
-        return "␣"
+    """A token for a table, where a space would be lost."""
+    token = token.replace(" ", "␣")
     return ascii(token)[1:-1] if token.isspace() else visible(token)
 
 

@@ -1,8 +1,9 @@
 """The arguments that several commands share, above all those that name a model."""
 
-from argparse import Namespace
+from argparse import Action, Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import minigrad as mg
 from lm.cli.parser import Parser
@@ -11,7 +12,7 @@ from lm.loading import find_model, is_class_path, load
 from lm.models import MODELS, NeuralModel, NGram
 from lm.models.base import LanguageModel
 from lm.outputs import reserve_output
-from lm.text import SPLITS
+from lm.text import SPLITS, Files, Reading, as_source
 
 
 def add_model_options(parser: Parser) -> None:
@@ -32,7 +33,9 @@ def add_model_options(parser: Parser) -> None:
 
 def add_model_files(parser: Parser) -> None:
     """FILE... and the flags for loading them, for `load_models(args)`."""
-    parser.add_argument("files", metavar="FILE", nargs="+", help="models with the same vocabulary")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", help="saved models, ARPA files or tables"
+    )
     add_loading(parser)
 
 
@@ -108,12 +111,33 @@ def counted_model(model: LanguageModel) -> NGram:
     return model
 
 
+class _OneText(Action):
+    """Gathers names into one source for the library, which is None if there are none."""
+
+    def __call__(self, parser: Any, args: Namespace, names: Any, flag: Any = None) -> None:
+        earlier = getattr(args, self.dest, None)
+        earlier = [earlier] if isinstance(earlier, str) else earlier or ()
+        setattr(args, self.dest, as_source(Files([*earlier, *names])))
+
+
+def add_text(parser: Parser, nargs: str, help: str) -> None:
+    """TEXT..., all read as one text."""
+    parser.add_argument("text", metavar="TEXT", nargs=nargs, action=_OneText, help=help)
+
+
+def add_valid(parser: Parser, help: str) -> None:
+    """--valid takes one name at a time, so that it can come before the other arguments."""
+    parser.add_argument(
+        "--valid", metavar="TEXT", nargs=1, action=_OneText, help=f"{help} (may be repeated)"
+    )
+
+
 def add_reading(parser: Parser) -> None:
     """The flags for reading a text to score. How it splits into tokens is saved in the model."""
     parser.add_argument(
         "--split", choices=SPLITS, help="of a named corpus (default: test, or valid if it has none)"
     )
-    add_encoding(parser)
+    parser.add_options(Reading)
 
 
 def add_encoding(parser: Parser, of: str = "a text with no byte-order mark") -> None:

@@ -19,8 +19,9 @@ from lm.options import suggest
 # Each has a file in commands/, which is imported only when it is used, so `lm --help` is quick.
 COMMANDS = {
     "models": "List the zoo, each model with its equation and options",
+    "vocab": "Write a vocabulary for the models of several texts to share",
     "train": "Train a model on a text, and save it",
-    "eval": "Give a model's perplexity on a text, with the conventions behind it",
+    "eval": "Give a model's perplexity and bits per byte on a text, with the conventions",
     "score": "Give a sentence's probability and surprisal, token by token",
     "predict": "List the likeliest next tokens, or fill in a blank",
     "sample": "Write text by sampling, greedily or by beam search",

@@ -1,19 +1,19 @@
 """Lining several models up on the same tokens, which `compare` and `mix` both need."""
 
-import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from lm.errors import UserError
 from lm.loading import load
 from lm.models.base import LanguageModel
 from lm.options import flag
-from lm.text import FilePath, Source, Text, load_texts
+from lm.text import FilePath, Reading, Source, Text, load_texts
 
 Models = Iterable[LanguageModel | FilePath] | Mapping[str, LanguageModel | FilePath]
+
+SHARE_ONE = "To share one, run `lm vocab TEXT... -o FILE`, and train each model with --vocab FILE"
 
 
 def by_name(models: Models) -> dict[str, LanguageModel]:
@@ -31,22 +31,22 @@ def by_name(models: Models) -> dict[str, LanguageModel]:
     return by_name(named)
 
 
-def check_vocabularies(models: Mapping[str, LanguageModel], job: str) -> None:
-    """Refuse models that predict different tokens: a smaller vocabulary lowers perplexity."""
+def vocabularies_differ(models: Mapping[str, LanguageModel]) -> str | None:
+    """How two of the models predict different tokens, if any do."""
     (first_name, first), *others = models.items()
     for name, model in others:
         if difference := _difference(first, model):
-            raise UserError(
-                f"cannot {job} {first_name} and {name}: their vocabularies differ ({difference}). "
-                "Train both on the same text, with the same text options"
-            )
+            return f"the vocabularies of {first_name} and {name} differ ({difference})"
+    return None
 
 
 def _difference(a: LanguageModel, b: LanguageModel) -> str | None:
     if a.markers != b.markers:
         return "one is a table with no sentence markers"
-    rules, other_rules = (dataclasses.asdict(m.vocabulary.tokeniser) for m in (a, b))
+    rules, other_rules = (vars(model.vocabulary.tokeniser) for model in (a, b))
     for rule, value in rules.items():
+        if value != other_rules[rule] and isinstance(value, tuple):
+            return "their subwords were learnt apart"
         if value != other_rules[rule]:
             name = {"kind": "--tokens", "line_tokens": "line ends as tokens"}.get(rule, flag(rule))
             return f"{name}: {value} against {other_rules[rule]}"
@@ -57,24 +57,25 @@ def _difference(a: LanguageModel, b: LanguageModel) -> str | None:
 
 
 def read_for_all(
-    models: Mapping[str, LanguageModel], source: Source, split: str | None, encoding: str
+    models: Mapping[str, LanguageModel], source: Source, split: str | None, reading: Reading
 ) -> dict[str, Text]:
-    """The text as each model reads it, in its own unit. All must find the same tokens in it."""
-    vocabulary = next(iter(models.values())).vocabulary
-    units = {model.unit for model in models.values()}
-    texts = load_texts(source, vocabulary, sorted(units), split, encoding)
-    first, *others = texts.values()
-    if any(not np.array_equal(first.ids, other.ids) for other in others):
-        raise UserError(
-            f"the models predict different tokens of {first.name}: {len(texts['line']):,} by line, "
-            f"which skips blank lines, and {len(texts['stream']):,} as a stream. "
-            "Train them with the same --unit"
-        )
+    """The text as each model reads it, in its own tokens and its own unit."""
+    ways = [(model.vocabulary, model.unit) for model in models.values()]
+    distinct = [way for i, way in enumerate(ways) if way not in ways[:i]]
+    texts = load_texts(source, distinct, split, reading)
+    return {name: texts[distinct.index(way)] for name, way in zip(models, ways, strict=True)}
 
-    def renumbered(model: LanguageModel) -> Text:
-        own = model.vocabulary.ids_of(vocabulary.tokens)
-        return dataclasses.replace(
-            texts[model.unit], ids=own[first.ids], vocabulary=model.vocabulary
-        )
 
-    return {name: renumbered(model) for name, model in models.items()}
+def units_differ(texts: Mapping[str, Text]) -> str | None:
+    """How models with one vocabulary still predict different tokens of a text, if they do."""
+    by_unit = {text.unit: text for text in texts.values()}
+    if len(by_unit) == 1:
+        return None
+    lines, stream = by_unit["line"], by_unit["stream"]
+    assert lines.vocabulary and stream.vocabulary
+    if np.array_equal(stream.vocabulary.ids_of(lines.vocabulary.tokens)[lines.ids], stream.ids):
+        return None
+    return (
+        f"the models predict different tokens of {lines.name}: {len(lines):,} by line, "
+        f"which skips blank lines, and {len(stream):,} as a stream"
+    )

@@ -1,15 +1,24 @@
 """`lm.mix`: interpolate models, with the weights that make held-out text likeliest."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from lm.comparison.alignment import Models, by_name, check_vocabularies, read_for_all
+from lm.comparison.alignment import (
+    SHARE_ONE,
+    Models,
+    by_name,
+    read_for_all,
+    units_differ,
+    vocabularies_differ,
+)
 from lm.errors import UserError
 from lm.inference.evaluation import predicted, summarise
 from lm.models.base import LanguageModel
 from lm.models.mixture import Mixture
-from lm.text import Source, Text, corpus_name
+from lm.options import split_options
+from lm.text import Reading, Source, Text, as_source, split_of
 
 MAX_ROUNDS = 2000
 TOLERANCE = 1e-7  # EM stops once no weight moves by this much
@@ -20,20 +29,23 @@ def mix(
     valid: Source = None,
     *,
     weights: Sequence[float] = (),
-    encoding: str = "utf-8",
+    **keywords: Any,
 ) -> Mixture:
     """Interpolate causal models (or their files) that have the same vocabulary.
 
-    The weights are fitted on `valid`, unless they are given. It is a file, a list of lines or
-    a named corpus (its validation split), and none of the models may have learnt from it.
+    The weights are fitted on `valid`, unless they are given. None of the models may have learnt
+    from that text, and a corpus gives its validation split. `keywords` are the options of
+    `Reading`: `encoding`, `field` and `raw`.
     """
+    (reading,) = split_options(keywords, Reading, owner="mix")
     named = by_name(models)
     if len(named) < 2:
         raise UserError("a mixture needs at least two models")
     for name, model in named.items():
         if not model.causal:
             raise UserError(f"cannot mix {name}: a cloze model gives no next-token probabilities")
-    check_vocabularies(named, "mix")
+    if differ := vocabularies_differ(named):
+        raise UserError(f"cannot mix: {differ}. {SHARE_ONE}")
     parts = list(named.values())
     mixture = Mixture(parts, weights)
     if valid is None:
@@ -42,7 +54,10 @@ def mix(
         return mixture
 
     mixture.require_audit()
-    texts = read_for_all(named, valid, "valid" if corpus_name(valid) else None, encoding)
+    valid = as_source(valid)
+    texts = read_for_all(named, valid, split_of(valid, "valid"), reading)
+    if differ := units_differ(texts):
+        raise UserError(f"cannot mix: {differ}. Train them with the same --unit")
     text = next(iter(texts.values()))
     if not len(weights):
         _refuse_training_text(named, texts)

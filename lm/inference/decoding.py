@@ -10,7 +10,7 @@ from lm.errors import UserError
 from lm.inference.bans import Bans, banned_phrases
 from lm.inference.protocol import Model
 from lm.options import BaseOptions, option
-from lm.text import BOUNDARY, UNKNOWN, Vocabulary
+from lm.text import BOUNDARY, Vocabulary
 
 GREEDY_BELOW = 1e-6  # a temperature this low only breaks ties, and dividing by it may overflow
 MAX_BEAM_SCORES = 50_000_000  # beam × V, the scores that one step of the search holds
@@ -51,7 +51,7 @@ class SampleOptions(BaseOptions):
     def length_for(self, vocabulary: Vocabulary) -> int:
         if self.length is not None:
             return self.length
-        return 100 if vocabulary.kind == "word" else 500
+        return 100 if vocabulary.wordlike else 500
 
 
 def read_prefix(
@@ -200,7 +200,7 @@ def _allowed(
     for row, each in enumerate(bans):
         scores[row, each.next()] = -np.inf
     if not options.unknown or model.vocabulary.kind != "word":
-        scores[:, UNKNOWN] = -np.inf
+        scores[:, model.vocabulary.unknown_ids] = -np.inf
     return scores
 
 

@@ -1,5 +1,6 @@
 """From the log-probability of each token of a text to a result, by the rules of docs/scoring.md."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,18 @@ from lm.text import BOUNDARY, START_TOKEN, UNKNOWN, UNKNOWN_TOKEN, Text
 
 def summarise(model: Model, text: Text, positions: np.ndarray, log_probs: np.ndarray) -> Evaluation:
     """The result on a text, from the log-probabilities at the positions that are scored."""
-    unknown = text.ids[positions] == UNKNOWN
+    unknown = np.isin(text.ids[positions], model.vocabulary.unknown_ids)
     zeros = np.flatnonzero(np.isneginf(log_probs))
+    size, spelling = text.spelling.before(len(text)) if text.spelling else (0, math.nan)
     return Evaluation(
         loss=mean_loss(log_probs),
         causal=model.causal,
         tokens=len(positions),
         unknown=int(unknown.sum()),
         loss_without_unknown=mean_loss(log_probs[~unknown]),
+        bytes=round(float(size)),
+        # A table with no markers predicts only some of the tokens, which is no code for the text.
+        spelling_bits=float(spelling) if model.markers else math.nan,
         text=text.name,
         conventions=conventions(model),
         impossible=_impossible(model, text, int(positions[zeros[0]])) if len(zeros) else None,
@@ -33,11 +38,13 @@ def score(model: Model, sentence: str) -> Score:
     text = Text.from_string(sentence, vocabulary, model.unit, "the sentence")
     positions, log_probs = scored(model, text)
     unseen = (token for token in vocabulary.split(sentence) if vocabulary.id_of(token) == UNKNOWN)
+    unknown = np.isin(text.ids, vocabulary.unknown_ids)
     typed = [
-        next(unseen, UNKNOWN_TOKEN) if i == UNKNOWN else vocabulary.tokens[i] for i in text.ids
+        next(unseen, UNKNOWN_TOKEN) if is_unknown else vocabulary.tokens[i]
+        for i, is_unknown in zip(text.ids, unknown, strict=True)
     ]
     tokens = [
-        TokenScore(typed[at], int(at), float(log_prob), unknown=bool(text.ids[at] == UNKNOWN))
+        TokenScore(typed[at], int(at), float(log_prob), unknown=bool(unknown[at]))
         for at, log_prob in zip(positions, log_probs, strict=True)
     ]
     return Score(mean_loss(log_probs), model.causal, sentence, tokens)
@@ -73,6 +80,7 @@ def conventions(model: Model) -> dict[str, Any]:
         "lower": tokeniser.lower,
         "split_punctuation": tokeniser.split_punctuation,
         "ends_predicted": model.markers and tokeniser.line_tokens,
+        **({"blank_lines": True} if tokeniser.blank_lines else {}),
     }
 
 

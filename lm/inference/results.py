@@ -81,6 +81,8 @@ class Evaluation(_Loss):
     tokens: int  # predictions made
     unknown: int  # how many of them were the unknown token
     loss_without_unknown: float
+    bytes: int  # of the text in UTF-8, whatever its tokens are
+    spelling_bits: float  # for what the tokens leave out, in the code of lm/text/spelling.py
     text: str
     conventions: dict[str, Any]
     impossible: Impossible | None = None
@@ -95,10 +97,18 @@ class Evaluation(_Loss):
     def unknown_rate(self) -> float:
         return self.unknown / self.tokens
 
+    @property
+    def bits_per_byte(self) -> float:
+        """The length of a code for the text, over its size. For a cloze model, a pseudo-length."""
+        return (self.bits * self.tokens + self.spelling_bits) / max(self.bytes, 1)
+
     def to_dict(self) -> dict[str, Any]:
         known = _Loss(self.loss_without_unknown, self.causal)._figures()
         report = {
             **self._figures(),
+            "pseudo_" * (not self.causal) + "bits_per_byte": self.bits_per_byte,
+            "bytes": self.bytes,
+            "spelling_bits": self.spelling_bits,
             "tokens": self.tokens,
             "unknown": self.unknown,
             "unknown_rate": self.unknown_rate,

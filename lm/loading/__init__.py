@@ -2,3 +2,4 @@
 
 from lm.loading.classes import Family, class_file, find_model, is_class_path
 from lm.loading.files import load
+from lm.loading.vocabularies import Vocab, find_vocabulary, vocab

@@ -2,6 +2,7 @@
 
 Format 2 renamed some parameters, and rearranged the state that an unfinished run carries from
 batch to batch. The parameters kept their order, by which the optimizer's state is saved.
+Format 3 only added to format 2, which is read as it is.
 """
 
 import re
@@ -13,6 +14,7 @@ import numpy as np
 
 from lm.models import CNN, RNN, Bengio, BiRNN, FeedForward, Transformer
 from lm.models.base import ModelFile
+from lm.models.base.model_file import VERSION
 
 _IN_A_LAYER = {"T": "0.W", "C": "0.W", "u": "0.b", "f.slope": "1.slope"}
 _LAYER = r"layers\.(\d+)\.(T|C|u|f\.slope)"
@@ -45,7 +47,9 @@ def upgrade(file: ModelFile, family: type) -> ModelFile:
     if resume and resume["trainer"]["state"]:
         state = _state(changed, resume["trainer"]["state"], saved)
         resume = resume | {"trainer": resume["trainer"] | {"state": state}}
-    return replace(file, version=2, arrays=renamed(file.arrays), resume=resume, resume_arrays=saved)
+    return replace(
+        file, version=VERSION, arrays=renamed(file.arrays), resume=resume, resume_arrays=saved
+    )
 
 
 def _state(family: type, state: list[Any], arrays: dict[str, np.ndarray]) -> list[Any]:

@@ -9,8 +9,9 @@ from itertools import count
 import numpy as np
 
 from lm.errors import UserError
-from lm.text.reading import as_string, string_blocks
-from lm.text.tokens import BOUNDARY, END_TOKEN, LINE_BREAK, MARKERS, UNKNOWN_TOKEN, Tokeniser
+from lm.text.reading import as_lines, string_blocks
+from lm.text.spelling import Spelling, case_bits, line_break_bits, token_bits
+from lm.text.tokens import BOUNDARY, END_TOKEN, LINE_BREAK, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
 UNITS = ("line", "stream")
@@ -32,13 +33,14 @@ class Text:
     # For each line of the source, how many tokens come before its end. Messages use this.
     line_ends: np.ndarray | None = field(default=None, repr=False)
     vocabulary: Vocabulary | None = None  # whose ids these are, if that is known
+    spelling: Spelling | None = field(default=None, repr=False)  # for bits per byte
 
     @classmethod
     def from_string(
         cls, text: str | Iterable[str], vocabulary: Vocabulary, unit: str, name: str = "the text"
     ) -> "Text":
         """A string, or a list of lines, read as a file would be: its last line ends too."""
-        blocks = string_blocks(text if isinstance(text, str) else join_lines(text))
+        blocks = string_blocks(text if isinstance(text, str) else as_lines(text))
         return scan(blocks, vocabulary.tokeniser, unit, name).renumber(vocabulary)
 
     def __len__(self) -> int:
@@ -75,14 +77,20 @@ class Text:
         cut = len(self) - min(max(round(fraction * len(self)), 1), len(self) - 1)
         if self.unit == "line":
             cut = self._line_start_near(cut)
-        head = self.ids[:cut]
-        if self.unit == "line" and head[-1] != BOUNDARY:
-            head = np.append(head, np.int32(BOUNDARY))
-        later_ends = None if self.line_ends is None else self.line_ends - cut
-        return (
-            replace(self, ids=head),
-            replace(self, ids=self.ids[cut:], name=f"the end of {self.name}", line_ends=later_ends),
-        )
+        cuts, head = np.array([0, cut, len(self)]), np.array([True, False])
+        return self.part(cuts, head, self.name), self.part(cuts, ~head, f"the end of {self.name}")
+
+    def part(self, cuts: np.ndarray, kept: np.ndarray, name: str) -> "Text":
+        """The pieces ids[cuts[i] : cuts[i + 1]] for which kept[i] is true, joined."""
+        lengths = np.diff(cuts)
+        ids = self.ids[np.repeat(kept, lengths)]
+        if self.unit == "line" and ids[-1] != BOUNDARY:
+            ids = np.append(ids, np.int32(BOUNDARY))
+        line_ends = self.line_ends
+        if line_ends is not None:  # messages still name the lines of the file
+            line_ends = np.interp(line_ends, cuts, np.cumsum(np.insert(lengths * kept, 0, 0)))
+        spelling = self.spelling and self.spelling.part(cuts, kept)
+        return replace(self, ids=ids, name=name, line_ends=line_ends, spelling=spelling)
 
     def _line_start_near(self, position: int) -> int:
         """The nearest start of a line, or `position` itself if that is deep in an enormous line."""
@@ -104,17 +112,21 @@ class Scan:
         """How often each type occurs."""
         return dict(zip(self.types, self.text.counts(len(self.types)).tolist(), strict=True))
 
+    def refuse_empty(self) -> "Scan":
+        if all(token.isspace() for token in self.types[2:]) and not self.counts()[UNKNOWN_TOKEN]:
+            raise UserError(f"{self.text.name} is empty: it holds no text to read")
+        return self
+
     def renumber(self, vocabulary: Vocabulary) -> Text:
         """The text in the ids of `vocabulary`. This works in place, so call it only once."""
-        new_ids = vocabulary.ids_of(self.types)
-        for chunk in self.text.chunks():
+        markers = [BOUNDARY, *(vocabulary.unknown_ids or [BOUNDARY])]  # no subword is <unk>
+        new_ids = np.append(np.array(markers, np.int32), vocabulary.ids_of(self.types[2:]))
+        bits = np.array([token_bits(t, t in vocabulary, vocabulary.tokeniser) for t in self.types])
+        assert self.text.spelling
+        for start, chunk in zip(count(0, CHUNK), self.text.chunks()):
+            self.text.spelling.charge(start, bits[chunk])
             chunk[:] = new_ids[chunk]
         return replace(self.text, vocabulary=vocabulary)
-
-
-def join_lines(lines: Iterable[str]) -> str:
-    """One string from lines that may or may not keep their line ends."""
-    return "".join(as_string(line).rstrip("\r\n") + LINE_BREAK for line in lines)
 
 
 def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> Scan:
@@ -122,24 +134,65 @@ def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> S
     if unit not in UNITS:
         raise UserError(f"--unit is line or stream, not {unit!r}")
     new_line = -1  # a line break, told apart from a written </s> until its place is noted
-    number_of = defaultdict(count(2).__next__, MARKERS | {LINE_BREAK: new_line})
+    # GPT-2 reads a stream's line breaks as ordinary tokens, and some of those hold two.
+    marked = unit == "line" or tokeniser.boundary == LINE_BREAK
+    markers = tokeniser.markers | ({LINE_BREAK: new_line} if marked else {})
+    number_of = defaultdict(count(2).__next__, markers)
     ids, line_ends = array("i"), array("q")  # these grow in place; joining arrays would copy
-    for block in blocks:
+    sizes, bits = array("d", [0]), array("d", [0])  # of each line, the last being unfinished
+    last = new_line
+    for block in _before_spaces(blocks) if tokeniser.kind == "bpe" else blocks:
+        _measure_lines(block, tokeniser, sizes, bits)
         if unit == "line" and tokeniser.kind != "word":
-            block = _empty_the_blank_lines(block, mid_line=bool(ids) and ids[-1] != BOUNDARY)
-        tokens = tokeniser.split(block)
+            block = _empty_the_blank_lines(block, mid_line=last != new_line)
+        tokens = _split(block, tokeniser, unit)
         numbers = np.fromiter(map(number_of.__getitem__, tokens), np.int32, len(tokens))
-        breaks = numbers == new_line
-        numbers[breaks] = BOUNDARY
+        before, breaks = np.append(last, numbers), numbers == new_line
         keep = np.ones_like(breaks) if tokeniser.line_tokens else ~breaks
         if unit == "line" or tokeniser.kind == "word":
             # Blank lines, and markers written round a line, make a run of boundaries: keep one.
-            previous = np.concatenate([[ids[-1] if ids else BOUNDARY], numbers])[:-1]
-            keep &= (numbers != BOUNDARY) | (previous != BOUNDARY)
-        line_ends.frombytes((len(ids) + np.cumsum(keep, dtype=np.int64)[breaks]).tobytes())
-        ids.frombytes(numbers[keep].tobytes())
-    types = [END_TOKEN, UNKNOWN_TOKEN, *(token for token in number_of if token not in MARKERS)]
-    return Scan(Text(np.asarray(ids), unit, name, np.asarray(line_ends)), types)
+            counted = breaks & (before[:-1] == new_line) & tokeniser.blank_lines
+            keep &= (numbers > BOUNDARY) | (before[:-1] > BOUNDARY) | counted
+        times = breaks if marked else np.array([token.count(LINE_BREAK) for token in tokens], int)
+        line_ends.frombytes((len(ids) + np.cumsum(keep, dtype=np.int64)).repeat(times).tobytes())
+        ids.frombytes(np.maximum(numbers[keep], BOUNDARY).tobytes())
+        last = before[-1]
+    types = [END_TOKEN, UNKNOWN_TOKEN, *(token for token in number_of if token not in markers)]
+    line_ends.append(len(ids))
+    spelling = Spelling(np.asarray(line_ends), np.asarray(sizes), np.asarray(bits))
+    if not tokeniser.line_tokens:
+        spelling.bits[:] += line_break_bits(np.diff(spelling.ends, prepend=0))
+    return Scan(Text(np.asarray(ids), unit, name, spelling.ends[:-1], spelling=spelling), types)
+
+
+def _measure_lines(block: str, tokeniser: Tokeniser, sizes: array, bits: array) -> None:
+    """Add the bytes of each line, and the cost of its capitals if the tokens leave them out."""
+    first, *others = block.encode("utf-8", "replace").split(b"\n")
+    sizes[-1] += len(first) + bool(others)
+    sizes.extend(len(line) + 1 for line in others)
+    sizes[-1] -= bool(others)  # the last has no line break yet
+    lines = block.split(LINE_BREAK) if tokeniser.lower else []
+    cost, *costs = map(case_bits, lines) if lines else [0.0] * (1 + len(others))
+    bits[-1] += cost
+    bits.extend(costs)
+
+
+def _split(block: str, tokeniser: Tokeniser, unit: str) -> list[str]:
+    if unit == "stream" or tokeniser.boundary == LINE_BREAK:
+        return tokeniser.split(block)
+    lines = map(tokeniser.split, block.split(LINE_BREAK))  # no token may run over a line's end
+    return [token for line in lines for token in (*line, LINE_BREAK)][:-1]
+
+
+def _before_spaces(blocks: Iterable[str]) -> Iterator[str]:
+    """Cut the blocks afresh, since white space goes with the subword after it."""
+    spaces = ""
+    for block in blocks:
+        if body := block.rstrip():
+            yield spaces + body
+            spaces = ""
+        spaces += block[len(body) :]
+    yield spaces
 
 
 def _empty_the_blank_lines(block: str, mid_line: bool) -> str:

@@ -1,16 +1,12 @@
 """From a file, however it was saved, to clean text: decoded, composed (NFC), with LF line ends."""
 
 import codecs
-import gzip
 import io
-import os
 import unicodedata
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from lm.errors import UserError
-
-FilePath = str | os.PathLike[str]
+from lm.text.unpacking import FilePath, documents
 
 BLOCK_BYTES = 1 << 18  # a file is read a block at a time, so memory does not grow with its size
 
@@ -24,24 +20,30 @@ def as_string(text: object) -> str:
     return text
 
 
+def as_lines(lines: Iterable[str]) -> str:
+    """One string from lines that may or may not keep their line ends."""
+    return "".join(as_string(line).rstrip("\r\n") + "\n" for line in lines)
+
+
 def clean(text: str) -> str:
     """Normalise line ends to LF, and accented letters to NFC."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def read_blocks(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
-    """The file's clean text in blocks. No block ends inside a word, and the last ends a line."""
-    try:
-        yield from _whole_words(_decode(path, encoding))
-    except (OSError, EOFError, zlib.error) as error:  # the last two: a damaged .gz
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot read {path}: {reason}") from error
+def decode_blocks(name: str, read: Callable[[int], bytes], encoding: str) -> Iterator[str]:
+    """A document's clean text in blocks. No block ends inside a word, and the last ends a line."""
+    return _whole_words(_decode(name, read, encoding))
 
 
 def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """The file's clean lines, without their line ends."""
+    for name, read in documents(path):
+        yield from lines_of(decode_blocks(name, read, encoding))
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
     unfinished: list[str] = []
-    for block in read_blocks(path, encoding):
+    for block in blocks:
         *lines, rest = block.split("\n")
         if lines:
             lines[0] = "".join(unfinished) + lines[0]
@@ -51,9 +53,22 @@ def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def string_blocks(text: str) -> Iterator[str]:
-    """A string in the blocks that `read_blocks` would give for a file that held it."""
+    """A string in the blocks that `decode_blocks` would give for a file that held it."""
     text = clean(text.removeprefix("\ufeff"))
     return _whole_words(text[i : i + BLOCK_BYTES] for i in range(0, len(text), BLOCK_BYTES))
+
+
+def gathered(blocks: Iterable[str]) -> Iterator[str]:
+    """Join the blocks of small files and records, since each block has a cost."""
+    waiting: list[str] = []
+    size = 0
+    for block in blocks:
+        waiting.append(block)
+        size += len(block)
+        if size >= BLOCK_BYTES // 8:
+            yield "".join(waiting)
+            waiting, size = [], 0
+    yield "".join(waiting)
 
 
 def _whole_words(pieces: Iterable[str]) -> Iterator[str]:
@@ -71,7 +86,7 @@ def _whole_words(pieces: Iterable[str]) -> Iterator[str]:
         yield clean("".join(unfinished)) + "\n"
 
 
-def _decode(path: FilePath, encoding: str) -> Iterator[str]:
+def _decode(path: str, read: Callable[[int], bytes], encoding: str) -> Iterator[str]:
     """Decode the file piece by piece. A byte-order mark overrides `encoding`."""
     import webencodings
 
@@ -79,20 +94,19 @@ def _decode(path: FilePath, encoding: str) -> Iterator[str]:
     decoder = webencodings.IncrementalDecoder(fallback, errors="strict")
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     line, bytes_read = 1, 0
-    with gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb") as file:
-        while True:
-            data = file.read(BLOCK_BYTES)
-            bytes_read += len(data)
-            try:
-                text = line_ends.decode(decoder.decode(data, final=not data), final=not data)
-            except UnicodeError as error:
-                raise _undecodable(path, error, line, bytes_read) from error
-            if "\0" in text:
-                raise _binary(path)
-            line += text.count("\n")
-            yield text
-            if not data:
-                return
+    while True:
+        data = read(BLOCK_BYTES)
+        bytes_read += len(data)
+        try:
+            text = line_ends.decode(decoder.decode(data, final=not data), final=not data)
+        except UnicodeError as error:
+            raise _undecodable(path, error, line, bytes_read) from error
+        if "\0" in text:
+            raise _binary(path)
+        line += text.count("\n")
+        yield text
+        if not data:
+            return
 
 
 def _codec(encoding: str) -> codecs.CodecInfo:

@@ -1,7 +1,6 @@
 """The tokens that a model knows, and their ids."""
 
 import codecs
-import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -9,12 +8,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from lm.errors import UserError
+from lm.text import bpe
 from lm.text.tokens import (
     BOUNDARY,
     BYTE_VALUES,
     END_TOKEN,
     LINE_BREAK,
-    MARKERS,
     UNKNOWN,
     UNKNOWN_TOKEN,
     AsciiSpaceTokeniser,
@@ -27,23 +26,64 @@ REPLACEMENT = "\ufffd"  # how an unknown character or byte is written
 class Vocabulary:
     """What can be predicted: the end (id 0), the unknown token (id 1), then the kept types.
 
-    `Vocabulary(["a", "b"]).tokens` is `["</s>", "<unk>", "a", "b"]`.
+    `Vocabulary(["a", "b"]).tokens` is `["</s>", "<unk>", "a", "b"]`. Subwords have no unknown
+    token, so their types start at id 1.
     """
 
     def __init__(self, types: Iterable[str], tokeniser: Tokeniser | None = None) -> None:
         self.tokeniser = tokeniser or Tokeniser()
-        kept = dict.fromkeys(token for token in types if token not in MARKERS)
+        markers = self.tokeniser.markers
+        kept = dict.fromkeys(token for token in types if token not in markers)
         if self.kind == "byte" and (strays := kept.keys() - BYTE_VALUES.keys()):
             raise UserError(f"{min(strays)!r} is not a byte, in a vocabulary of bytes")
+        if self.kind == "bpe" and (lacking := _subwords_of(self.tokeniser) - {*kept, *markers}):
+            raise UserError(f"the vocabulary lacks {min(lacking)!r}, which its merges can make")
         if self.kind == "word" and re.search(r"[^\S \t-\r]", "".join(kept)):  # made by KenLM, say
-            self.tokeniser = AsciiSpaceTokeniser(**dataclasses.asdict(self.tokeniser))
-        self.tokens = [END_TOKEN, UNKNOWN_TOKEN, *kept]
-        self._ids = {token: i for i, token in enumerate(self.tokens)} | MARKERS
+            self.tokeniser = AsciiSpaceTokeniser(**self.tokeniser.to_dict())
+        self.unknown_ids = [] if self.kind == "bpe" else [UNKNOWN]  # for use as an index
+        self.tokens = [END_TOKEN, *[UNKNOWN_TOKEN] * len(self.unknown_ids), *kept]
+        self._ids = {token: i for i, token in enumerate(self.tokens)} | markers
+
+    @classmethod
+    def of_merges(cls, tokeniser: Tokeniser) -> "Vocabulary":
+        """The subwords of a tokeniser: the bytes, and then what its merges make."""
+        return cls(map(bpe.readable, bpe.symbols_of(tokeniser.merges)), tokeniser)
+
+    @classmethod
+    def from_tokenizer_json(
+        cls, source: str, boundary: str = "<|endoftext|>"
+    ) -> tuple["Vocabulary", np.ndarray]:
+        """The vocabulary of a tokenizer.json like GPT-2's, and that file's id for each of ours.
+
+        The order is kept, except that the `boundary`, which starts and ends a text, comes first.
+        So `table[ids]` is an embedding table in our order. A line break is an ordinary token.
+        """
+        try:
+            tokens, merges, special = bpe.read_tokenizer_json(source)
+            if boundary not in special:
+                raise ValueError(f"it has no token {boundary}")
+            special.sort(key=lambda token: token != boundary)
+            vocabulary = cls(tokens, Tokeniser("bpe", merges=(*merges,), special=(*special,)))
+            if len(vocabulary) != len(tokens):
+                raise ValueError("two of its tokens are spelt alike")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"cannot use this tokenizer: {error}") from error
+        return vocabulary, vocabulary.ids_of(tokens).argsort()
 
     @property
     def kind(self) -> str:
-        """What a token is: "word", "char" or "byte"."""
+        """What a token is: "word", "char", "byte" or "bpe"."""
         return self.tokeniser.kind
+
+    @property
+    def noun(self) -> str:
+        """The same, for a sentence such as "nats a subword"."""
+        return "subword" if self.kind == "bpe" else self.kind
+
+    @property
+    def wordlike(self) -> bool:
+        """Whether the tokens are words or subwords: thousands of types, most of them rare."""
+        return self.kind in ("word", "bpe")
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -61,6 +101,8 @@ class Vocabulary:
 
     def id_of(self, token: str) -> int:
         """The id of one token, or UNKNOWN."""
+        if not self.unknown_ids and token not in self._ids:
+            raise UserError(f"{token!r} is not one of the subwords in the vocabulary")
         return self._ids.get(token, UNKNOWN)
 
     def ids_of(self, tokens: Iterable[str]) -> np.ndarray:
@@ -104,15 +146,16 @@ class Vocabulary:
             return {BOUNDARY: LINE_BREAK, UNKNOWN: REPLACEMENT}.get(i, self.tokens[i])
 
         def byte(i: int) -> str:
-            if i in (BOUNDARY, UNKNOWN):
-                return utf8.decode(char(i).encode())
-            return utf8.decode(bytes([BYTE_VALUES[self.tokens[i]]]))
+            if i == BOUNDARY:
+                return utf8.decode(self.tokeniser.boundary.encode())
+            token = REPLACEMENT if i in self.unknown_ids else self.tokens[i]
+            return utf8.decode(self.tokeniser.bytes_of(token))
 
-        return {"word": word, "char": char, "byte": byte}[self.kind]
+        return {"word": word, "char": char}.get(self.kind, byte)
 
     def to_json(self) -> str:
         """The tokens and the rules of splitting, as JSON text."""
-        return json.dumps(dataclasses.asdict(self.tokeniser) | {"tokens": self.tokens})
+        return json.dumps(self.tokeniser.to_dict() | {"tokens": self.tokens})
 
     @classmethod
     def from_json(cls, source: str) -> "Vocabulary":
@@ -126,3 +169,7 @@ class Vocabulary:
         if vocabulary.tokens != tokens:
             raise UserError("the vocabulary is damaged")
         return vocabulary
+
+
+def _subwords_of(tokeniser: Tokeniser) -> set[str]:
+    return {*map(bpe.readable, bpe.symbols_of(tokeniser.merges)), *tokeniser.special}

@@ -25,7 +25,7 @@ def count(
     reading, options, training = split_options(given, *option_groups(family), owner=family.name)
     # Two characters are a poor history. But a longer one is worse still without backing off.
     backs_off = options.smoothing not in ("none", "add-k")
-    if dataset.vocabulary.kind != "word" and backs_off and not given.keys() & {"order", "weights"}:
+    if not dataset.vocabulary.wordlike and backs_off and not given.keys() & {"order", "weights"}:
         options = options.replace(order=CHARACTER_ORDER)
     dataset = hold_out(dataset, training.holdout or 0)
     started, hashes, valid = time.perf_counter(), fingerprint(dataset.train.ids), dataset.valid

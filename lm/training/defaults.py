@@ -59,7 +59,7 @@ def choose(
     train: TrainOptions,
 ) -> Settings:
     """All the settings: those `given`, which `options` and `train` hold too, and the defaults."""
-    size, words, window = len(text), vocabulary.kind == "word", issubclass(family, WindowModel)
+    size, words, window = len(text), vocabulary.wordlike, issubclass(family, WindowModel)
     task = Task(size, words, text.unit, given)
     shape = _default_options(family, task, options)
     chosen = family.default_training(task, usual_training(task, window)) | shape

@@ -7,11 +7,11 @@ from typing import Any
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.loading import Family, class_file, find_model
+from lm.loading import Family, Vocab, class_file, find_model, find_vocabulary
 from lm.models import NeuralModel, NGram, WindowModel
 from lm.models.base import fork_rng
 from lm.options import split_options
-from lm.text import Dataset, FilePath, Source, load_dataset
+from lm.text import Dataset, FilePath, Source, as_source, files_of, load_dataset
 from lm.training.counting import count
 from lm.training.destination import Destination
 from lm.training.loop import Trainer, fit
@@ -27,6 +27,7 @@ def train(
     text: Source | Dataset = None,
     *,
     valid: Source = None,
+    vocab: Vocab = None,
     output: FilePath | bool | None = None,
     force: bool = False,
     resume: bool = False,
@@ -38,7 +39,8 @@ def train(
 ) -> Any:
     """Train a model, given by its name or its class, and return it.
 
-    `text` is a file, the name of a corpus or a list of lines; left out, the built-in text.
+    `text` is a file, a folder, a corpus, a list of Paths or a list of lines; left out, the built-in
+    text. `vocab` is a vocabulary to use in place of its own: a list of tokens, a model, or a file.
     `keywords` are the flags of `lm train`: TextOptions, the model's Options and TrainOptions.
     With `output` (a path, or True for a free name) the run is saved as it goes. `model.record`
     says how it went. Ctrl-C raises `Interrupted`, and a loss that blows up `Diverged`; each has
@@ -47,13 +49,18 @@ def train(
     family = find_model(model)
     given = {name: value for name, value in keywords.items() if value is not None}
     _refuse_misuse(family, given, resume, device)
-    reading, _, _ = split_options(given, *option_groups(family), owner=family.name)
-    inputs = [text, valid, class_file(model), class_file(given.get("optimizer"))]
+    reading, _, training = split_options(given, *option_groups(family), owner=family.name)
+    text, valid = text if isinstance(text, Dataset) else as_source(text), as_source(valid)
+    inputs = [vocab, class_file(model), class_file(given.get("optimizer"))]
+    inputs += files_of(valid, None if isinstance(text, Dataset) else text)
     with Destination(Path(f"{family.name}.safetensors"), inputs) as destination:
         if trainer.group.rank == 0:  # the other processes may not share its disk
             destination.reserve(output, force, resume)  # a bad output is refused before any work
         if not isinstance(text, Dataset):
-            text = load_dataset(text, reading, valid, issubclass(family, NGram), strict=not resume)
+            counted, vocabulary = issubclass(family, NGram), find_vocabulary(vocab, reading)
+            text = load_dataset(
+                text, reading, valid, counted, not resume, vocabulary, training.holdout
+            )
         if issubclass(family, NGram):
             return count(family, text, given, destination)
         plan = plan_run(family, text, given, destination, resume, trainer.group)

@@ -224,7 +224,7 @@ def test_a_users_class(run, report):
         ("info gru --plot curves.doc", 1, ".png, .svg, .pdf"),
         ("info gru --plot gru --force", 1, "is an input"),
         ("models grue", 1, "Did you mean gru?"),
-        ("compare kn bare --on test.txt", 1, "vocabularies differ"),
+        ("compare kn bare --on test.txt --by perplexity", 1, "lm vocab"),
         ("mix kn gru", 1, "needs --valid"),
         ("mix kn gru --valid test.txt -o test.txt --force", 1, "is an input"),
         ("mix kn gru --valid test.txt -o bare", 1, "already exists"),

@@ -102,11 +102,13 @@ def test_what_mix_refuses(ngram, gru, birnn):
             lm.mix(models, **keywords)
 
 
-@pytest.mark.parametrize("combine", [lm.mix, lambda models, text: lm.compare(models, [text])])
+@pytest.mark.parametrize(
+    "combine", [lm.mix, lambda models, text: lm.compare(models, [text], by="perplexity")]
+)
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (random_markov(1, kind="char", types="abd"), "only one has 'c'"),
+        (random_markov(1, kind="char", types="abd"), "only one has 'c'.*lm vocab.*--vocab"),
         (random_markov(1, kind="word"), "--tokens: char against word"),
         (random_markov(1, kind="char", unit="line"), "predict different tokens"),
     ],

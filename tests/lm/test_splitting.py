@@ -61,6 +61,16 @@ def test_a_text_of_one_line_is_split_in_passages_whose_copies_stay_together():
     assert len(held) > 900 and len(held & train) < 20
 
 
+@pytest.mark.parametrize("joint", [" ", "\n"])
+def test_nothing_leaks_where_one_copy_meets_the_next(joint):
+    for seed in range(25):
+        words = [f"w{i}" for i in random.Random(seed).sample(range(400), 400)]
+        once = joint.join(" ".join(words[i : i + 4]) for i in range(0, 400, 4))
+        text = load_dataset([once + joint + once], TextOptions(unit="stream")).train
+        train, held = (set(part.ids.tolist()) - {BOUNDARY} for part in split(text, 0.5))
+        assert held and not held & train
+
+
 def test_a_refrain_is_always_trained_on():
     refrains = [f"refrain {i}" for i in range(40)]
     assert set(refrains) < set(sides(prose(1000) + refrains * 10, min_count=1)[0])

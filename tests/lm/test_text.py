@@ -54,7 +54,7 @@ def contents(source, **options):
     return dataset.vocabulary, dataset.train.unit, dataset.train.ids.tolist()
 
 
-@pytest.mark.parametrize("tokens", ["word", "char", "byte"])
+@pytest.mark.parametrize("tokens", ["word", "char", "byte", "bpe"])
 @pytest.mark.parametrize(
     "saved",
     [
@@ -119,7 +119,7 @@ def test_empty_and_binary_files_are_refused_by_name(save, content, message, toke
 def test_other_mistakes_name_their_cause(save, tmp_path):
     for source, options, message in [
         ("shakspeare", {}, "neither a file nor a named corpus.*shakespeare"),
-        (tmp_path, {}, "cannot read"),
+        (tmp_path, {}, "is empty"),
         (save(CLEAN), {"encoding": "zip"}, "not an encoding"),
         (save(CLEAN), {"min_count": 9}, "no token occurs 9 times"),
         (save(CLEAN), {"tokens": "char", "split_punctuation": True}, "is for --tokens word"),
@@ -129,11 +129,6 @@ def test_other_mistakes_name_their_cause(save, tmp_path):
             load(source, **options)
     with pytest.raises(UserError, match="--split is for a named corpus"):
         load_text(save(CLEAN), Vocabulary([]), "line", split="test")
-
-
-def test_a_table_given_as_a_text_gets_a_pointer(save, caplog):
-    load(save("a\tb\t3\n", "counts.tsv"))
-    assert "lm table" in caplog.text
 
 
 def test_a_gzipped_file_is_read(save):
@@ -215,7 +210,7 @@ def test_memory_beyond_the_ids_does_not_grow_with_the_text(save, separator):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert np.count_nonzero(text.ids) == 10 * repeats
-        return peak - 1.1 * (text.ids.nbytes + text.line_ends.nbytes)
+        return peak - 1.1 * (text.ids.nbytes + 3 * text.line_ends.nbytes)
 
     with mock.patch.multiple(reading, BLOCK_BYTES=8192), mock.patch("lm.text.encoded.CHUNK", 1024):
         assert overhead(10_000) < 1.5 * overhead(1_000)
@@ -235,9 +230,10 @@ def test_the_size_of_a_block_never_shows(save, text, encoding, block_bytes):
         assert list(read_lines(path)) == lines
         words = [w for line in lines if line.split() for w in [*line.split(), "</s>"]]
         assert spelt(load(path)) == words
-        for tokens in ("char", "byte"):
+        for tokens in ("char", "byte", "bpe"):
             dataset = load(path, tokens=tokens)
             assert dataset.vocabulary.decode(dataset.train.ids) == "\n".join(lines) + "\n"
+            assert dataset.train.spelling.sizes.sum() == len("\n".join(lines).encode()) + 1
 
 
 @quick

@@ -9,7 +9,7 @@ from lm.cli.arguments import (
 )
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json
-from lm.comparison.compare import compare
+from lm.comparison.compare import MEASURES, compare
 from lm.tables import Table
 
 FORMATS = {"text": Table.__str__, "markdown": Table.markdown, "latex": Table.latex}
@@ -18,14 +18,19 @@ FORMATS = {"text": Table.__str__, "markdown": Table.markdown, "latex": Table.lat
 def add_arguments(parser: Parser) -> None:
     add_model_files(parser)
     parser.add_argument(
-        "--on", metavar="TEXT", nargs="+", action="extend", required=True, help="files or corpora"
+        "--on", metavar="TEXT", nargs="+", action="extend", required=True, help="a column for each"
     )
     add_reading(parser)
+    parser.add_argument(
+        "--by",
+        choices=MEASURES,
+        help="(default: perplexity, if the models predict the same tokens)",
+    )
     parser.add_argument("--format", choices=FORMATS, default="text", help="(default: text)")
 
 
 def run(args: Namespace) -> None:
-    comparison = compare(load_models(args), args.on, split=args.split, encoding=args.encoding)
+    comparison = compare(load_models(args), args.on, split=args.split, by=args.by, **args.options)
     if args.json:
         say_json(comparison)
     else:

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from lm.cli.arguments import (
-    add_encoding,
     add_model_files,
+    add_valid,
     load_models,
     output_path,
 )
@@ -15,25 +15,24 @@ from lm.errors import UserError
 from lm.loading import class_file
 from lm.models.mixture import MixtureOptions
 from lm.tables import Table, number
+from lm.text import Reading, files_of
 
 
 def add_arguments(parser: Parser) -> None:
     add_model_files(parser)
-    parser.add_argument(
-        "--valid", metavar="TEXT", help="held-out text to fit the weights on: a file or a corpus"
-    )
+    add_valid(parser, "held-out text to fit the weights on: a file, a folder or a corpus")
     parser.add_options(MixtureOptions)
-    add_encoding(parser)
+    parser.add_options(Reading)
     parser.add_output("where to save the mixture (default: a free name, as mixture.safetensors)")
 
 
 def run(args: Namespace) -> None:
     if len(set(args.files)) < len(args.files):
         raise UserError("a model is named twice; name each once")
-    inputs = [*args.files, args.valid, *map(class_file, args.classes or ())]
+    inputs = [*args.files, *files_of(args.valid), *map(class_file, args.classes or ())]
     path = output_path(args, args.output, "mixture.safetensors", inputs=inputs)
-    weights = MixtureOptions(**args.options).weights
-    mixture = mix(load_models(args), args.valid, weights=weights, encoding=args.encoding)
+    weights = MixtureOptions(args.options.pop("weights", ())).weights
+    mixture = mix(load_models(args), args.valid, weights=weights, **args.options)
     mixture.save(path, force=args.force)
     record = mixture.record
     if args.json:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from lm.cli.arguments import add_device, add_model_options, use_device
+from lm.cli.arguments import add_device, add_model_options, add_text, add_valid, use_device
 from lm.cli.parser import Parser
 from lm.cli.printing import note, say_fields, say_json, text_of
 from lm.inference.results import measure_key, measure_name
@@ -15,13 +15,14 @@ from lm.training import Interrupted, TrainOptions, launched, train, train_togeth
 def add_training(parser: Parser, title: str) -> None:
     """All that `lm train` and `lm tune` share. Call this last."""
     parser.add_argument("model", metavar="MODEL", help=f"{', '.join(MODELS)}, or FILE.py:CLASS")
+    corpora = ", ".join(CORPORA)
+    add_text(parser, "*", f"files, a folder, or a corpus: {corpora} (default: the built-in text)")
+    add_valid(parser, "validate on this, not on a part of TEXT")
     parser.add_argument(
-        "text",
-        metavar="TEXT",
-        nargs="?",
-        help=f"a file, or a corpus: {', '.join(CORPORA)} (default: the built-in text)",
+        "--vocab",
+        metavar="FILE",
+        help="take the vocabulary of a list from `lm vocab`, or of a model",
     )
-    parser.add_argument("--valid", metavar="FILE", help="validate on this, not on a part of TEXT")
     add_device(parser)
     parser.add_options(TextOptions, "reading the text")
     parser.add_options(TrainOptions, title)
@@ -46,6 +47,7 @@ def run(args: Namespace) -> None:
             args.model,
             args.text,
             valid=args.valid,
+            vocab=args.vocab,
             output=True if args.output is None else args.output,
             force=args.force,
             resume=args.resume,

@@ -24,9 +24,8 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace) -> int:
     use_device(args, args.device)
     storage = args.storage or True
-    best = tune(
-        args.model, args.text, valid=args.valid, storage=storage, device=args.device, **args.options
-    )
+    texts = {"valid": args.valid, "vocab": args.vocab}
+    best = tune(args.model, args.text, storage=storage, device=args.device, **texts, **args.options)
     if best.interrupted:
         note("the search was stopped; the same command goes on with it")
     if args.json:

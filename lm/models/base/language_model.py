@@ -151,6 +151,8 @@ class LanguageModel:
             sides = BLANK.split(context)
             if len(sides) != 2:
                 raise UserError(f"{self.name} fills in a blank: write ___ once, as in 'I ___ food'")
+            if self.vocabulary.kind == "bpe":  # the space is part of the token in the blank
+                sides[0] = sides[0].removesuffix(" ")
             before, after = map(self._encode, sides)
             end = [BOUNDARY] * self.vocabulary.tokeniser.line_tokens
             ids = np.array([*before, UNKNOWN, *after, *end], dtype=np.int32)
@@ -191,11 +193,11 @@ class LanguageModel:
         return evaluation.score(self, sentence)
 
     def evaluate(
-        self, text: Source | Text, split: str | None = None, encoding: str = "utf-8"
+        self, text: Source | Text, split: str | None = None, encoding: str = "utf-8", **reading: Any
     ) -> Evaluation:
-        """Perplexity on a file, a named corpus or a list of lines."""
+        """Perplexity and bits per byte on a text. `reading` is `field` or `raw`, for records."""
         if not isinstance(text, Text):
-            text = load_text(text, self.vocabulary, self.unit, split, encoding)
+            text = load_text(text, self.vocabulary, self.unit, split, encoding, **reading)
         text.check_vocabulary(self.vocabulary)
         self.require_audit()
         return evaluation.summarise(self, text, *evaluation.scored(self, text))

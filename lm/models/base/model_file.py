@@ -17,7 +17,7 @@ from lm.errors import UserError
 from lm.text import UNITS, FilePath
 
 FORMAT = "minigrad-lm"
-VERSION = 2
+VERSION = 3
 
 Arrays = dict[str, np.ndarray]
 

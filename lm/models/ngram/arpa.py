@@ -8,8 +8,6 @@ In a file, <s> and </s> are two unigrams. Here they are one token, with the prob
 and the γ of <s>.
 """
 
-import dataclasses
-import json
 import logging
 import math
 import re
@@ -34,11 +32,11 @@ from lm.text import (
     Vocabulary,
     read_lines,
 )
+from lm.text.tokens import SPLITTING, escape, unescape
 
 LN_10 = math.log(10)
 IMPOSSIBLE = -99  # how the format writes log10 0
 UNLISTED = -100  # log10 p of a marker that a file leaves out, as in KenLM
-SPLITTING = "# lm splits text with "  # a comment, where that is more than at white space
 START = -1  # the id of <s>, while it is kept apart from </s>
 IRSTLM = {  # first lines of files that look like ARPA, but whose numbers mean something else
     "iARPA": "intermediate format. Convert it with IRSTLM's `compile-lm --text yes IN OUT`",
@@ -53,13 +51,12 @@ def arpa_lines(backoff: Backoff, vocabulary: Vocabulary) -> Iterator[str]:
     """The lines of the model's ARPA file, each with its line end."""
     trie = backoff.trie
     listed = [np.flatnonzero(rows) for rows in _listed(backoff)]
-    if (rules := dataclasses.asdict(vocabulary.tokeniser)) != dataclasses.asdict(Tokeniser()):
-        yield SPLITTING + json.dumps(rules) + "\n"
+    yield from vocabulary.tokeniser.comment()
     yield "\\data\\\n"
     for order, rows in enumerate(listed, 1):
         size = len(rows) + 1 if order == 1 else len(rows)  # <s> has a line of its own
         yield f"ngram {order}={size}\n"
-    tokens = vocabulary.tokens if vocabulary.kind == "word" else map(_escape, vocabulary.tokens)
+    tokens = vocabulary.tokens if vocabulary.kind == "word" else map(escape, vocabulary.tokens)
     names = np.array(list(tokens), dtype=object)
     for order, rows in enumerate(listed, 1):
         yield f"\n\\{order}-grams:\n"
@@ -90,17 +87,6 @@ def _listed(backoff: Backoff) -> Iterator[np.ndarray]:
 
 def _log10(natural: np.ndarray) -> list[float]:
     return np.where(np.isneginf(natural), IMPOSSIBLE, natural / LN_10).tolist()
-
-
-def _escape(token: str) -> str:
-    """A character model has tokens that are white space or NUL, which the format cannot hold."""
-    unwritable = len(token) == 1 and (token.isspace() or token == "\0")
-    return f"<U+{ord(token):04X}>" if unwritable else token
-
-
-def _unescape(token: str) -> str:
-    code = re.fullmatch(r"<U\+([0-9A-F]{4})>", token)
-    return chr(int(code[1], 16)) if code else token
 
 
 class _Section:
@@ -140,8 +126,8 @@ def read_arpa(path: FilePath, encoding: str = "utf-8") -> tuple[Vocabulary, Back
     respelt = respelt_markers(numbers)
     words = [respelt.get(word, word) for word in numbers]
     if tokeniser.kind != "word":
-        words = [_unescape(word) for word in words]
-    vocabulary = Vocabulary(words, tokeniser)
+        words = [unescape(word) for word in words]
+    vocabulary = Vocabulary((word for word in words if word != START_TOKEN), tokeniser)
     ids = np.array([START if w == START_TOKEN else vocabulary.id_of(w) for w in words], np.int32)
     if END_TOKEN not in words:
         log.warning("%s has no </s>, so a line's first word and its end are not scored", path)
@@ -162,10 +148,7 @@ def _read_preamble(path: FilePath, lines: Iterator[tuple[int, str]]) -> Tokenise
         if line in IRSTLM:
             raise UserError(f"{path} begins {line}, so it is in IRSTLM's {IRSTLM[line]}")
         if line.startswith(SPLITTING):
-            try:
-                tokeniser = Tokeniser(**json.loads(line.removeprefix(SPLITTING)))
-            except (TypeError, ValueError) as error:
-                raise UserError(f"{path}, line {number}: {error}") from None
+            tokeniser = Tokeniser.from_comment(line, f"{path}, line {number}")
     raise UserError(f"{path} is not an ARPA file: it has no line that reads \\data\\")
 
 

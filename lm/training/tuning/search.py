@@ -13,11 +13,11 @@ from typing import Any
 
 from lm.errors import UserError
 from lm.inference.results import measure_key, perplexity_of
-from lm.loading import Family, find_model
+from lm.loading import Family, Vocab, find_model, find_vocabulary
 from lm.models import MODELS, NGram
 from lm.models.base import Settings
 from lm.options import BaseOptions, as_flags, option, split_options
-from lm.text import Dataset, FilePath, Source, hold_out, load_dataset
+from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out, load_dataset
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training import Diverged, defaults, split_v1, train
 from lm.training.plan import checksum
@@ -65,6 +65,7 @@ def tune(
     text: Source = None,
     *,
     valid: Source = None,
+    vocab: Vocab = None,
     storage: FilePath | bool | None = None,
     device: str | None = None,
     **keywords: Any,
@@ -85,8 +86,10 @@ def tune(
     if "minutes" in fixed:
         log.warning("--minutes is for each trial, and the clock makes scores vary from run to run")
     with quiet_optuna() as optuna:
-        dataset = load_dataset(text, reading, valid, counted, strict=False)
-        if begun := _begun_by_version_1(optuna, storage, search.study, family, dataset, fixed):
+        text, valid, vocabulary = as_source(text), as_source(valid), find_vocabulary(vocab, reading)
+        dataset = load_dataset(text, reading, valid, counted, False, vocabulary, training.holdout)
+        begun = _begun_by_version_1(optuna, storage, search.study, family, dataset, fixed)
+        if begun and vocab is None:
             dataset, fixed = begun
             data, held_out_already = dataset, {"holdout": None}
         else:
@@ -108,7 +111,7 @@ def tune(
             # A seed for each trial: workers don't repeat one another, nor a search itself.
             seed = (training.seed * 1_000_003 + trial.number) % 2**32
             study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-            return propose(trial, family, dataset.vocabulary.kind == "word", fixed)
+            return propose(trial, family, dataset.vocabulary.wordlike, fixed)
 
         interrupted = False
         try:
@@ -132,7 +135,7 @@ def tune(
     return Tuned(
         loss=best["loss"],
         options=options,
-        command=_command(model, text, {"valid": valid, "device": device} | options),
+        command=_command(model, text, valid, {"vocab": vocab, "device": device} | options),
         default_loss=next((trial["loss"] for trial in trials if not trial["options"]), None),
         trials=trials,
         storage=str(storage) if storage and not is_url(storage) else None,
@@ -241,15 +244,17 @@ def _outcome(score: Callable[[Settings], float], options: Settings) -> tuple[flo
     return loss, f"loss {loss:.4f}"
 
 
-def _command(model: Family | str, text: Source, options: Settings) -> str | None:
+def _command(model: Family | str, text: Source, valid: Source, options: Settings) -> str | None:
     """The `lm train` command, quoted for this system's shell."""
     name = next((name for name, family in MODELS.items() if family is model), model)
     typable = str | os.PathLike | None
-    if not all(isinstance(each, typable) for each in (name, text, options["valid"])):
+    texts, valids = ([*each] if isinstance(each, Files) else [each] for each in (text, valid))
+    if not all(isinstance(each, typable) for each in (name, *texts, *valids, options["vocab"])):
         return None
     if not all(isinstance(value, typable | int | float | list) for value in options.values()):
         return None
-    names = [str(each) for each in (name, text) if each is not None]
+    names = [str(each) for each in (name, *texts) if each is not None]
     names = [os.path.join(os.curdir, each) if each.startswith("-") else each for each in names]
-    words = ["lm", "train", *names, *as_flags(options)]
+    valid_flags = [word for each in valids for word in as_flags({"valid": each})]
+    words = ["lm", "train", *names, *valid_flags, *as_flags(options)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

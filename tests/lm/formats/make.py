@@ -18,8 +18,10 @@ def small(name):
 
 if __name__ == "__main__":
     folder = Path(__file__).parent
+    subwords = lm.train("ngram", LINES, tokens="bpe", blank_lines=True, order=2)
+    scores = {f"version-{VERSION}-bpe.safetensors": subwords.score("we love zebra food").log_prob}
+    subwords.save(folder / next(iter(scores)))
     causal = [small(name) for name, family in lm.MODELS.items() if family.causal]
-    scores = {}
     for model in [lm.mix(causal, weights=[1] * len(causal)), small("birnn")]:
         path = model.save(folder / f"version-{VERSION}-{model.name}.safetensors")
         scores[path.name] = model.score("we love zebra food").log_prob

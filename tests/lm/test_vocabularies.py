@@ -1,0 +1,75 @@
+"""One vocabulary for the models of several texts."""
+
+import pytest
+
+import lm
+from lm.text import Files, load_dataset
+from lm.text.corpora import CORPORA, Corpus
+from tests.lm.counted import zipf_lines
+
+NEWS, PLAYS = ["Stocks fell, <unk> said", "a  café #1"], ["O Romeo, Romeo!", "", "a\tplague"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lower": True, "split_punctuation": True}, {"tokens": "char"}, {"tokens": "byte"}],
+)
+def test_a_list_holds_the_vocabulary_and_its_rules(options, tmp_path):
+    path = tmp_path / "vocab.txt"
+    made = lm.vocab(NEWS + PLAYS, path, **options)
+    assert made == lm.train("ngram", NEWS + PLAYS, **options).vocabulary
+    assert len(path.read_bytes().splitlines()) == len(made) + bool(options)
+    news = lm.train("ngram", NEWS, vocab=path)
+    plays = lm.train("gru", PLAYS, vocab=news, dim=4, hidden=4, steps=1)
+    assert news.vocabulary == plays.vocabulary == made
+    assert lm.mix([news, plays], ["a O said"]).record["valid"]["unknown"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("v.txt", b"a\ncaf\xc3\xa9\nplague"),
+        ("v.txt", "\ufeff<s>\r\n a \r\n\r\ncafe\u0301\t\r\na\r\nplague\r\n".encode("utf-16-le")),
+        ("v.txt", "a 3\ncafé 2\nplague 1\n".encode()),
+        ("v.txt", "      3 a\n      2 café\n      1 plague\n".encode()),
+        ("v.csv", "word,count\na,3\ncafé,2\nplague,1\n".encode()),
+    ],
+    ids=range(5),
+)
+def test_a_list_from_elsewhere(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    tokens = lm.train("ngram", NEWS, vocab=tmp_path / name).vocabulary.tokens
+    assert tokens == ["</s>", "<unk>", "a", "café", "plague"]
+
+
+def test_what_does_not_fit_a_vocabulary_is_refused(tmp_path):
+    (tmp_path / "prose.txt").write_text("a\nThis is a text\n")
+    for keywords, message in [
+        ({"vocab": tmp_path / "prose.txt"}, "line 2 has several.*lm vocab"),
+        ({"vocab": tmp_path / "none.txt"}, "no such file"),
+        ({"vocab": ["<unk>"]}, "holds no tokens"),
+        ({"vocab": ["zebra"]}, "no token of the text is in the vocabulary"),
+        ({"vocab": ["a"], "min_count": 2}, "--min-count has no use"),
+        ({"vocab": ["a", "said"], "tokens": "char"}, "'said', which is not one character"),
+        ({"vocab": ["a"], "tokens": "bpe"}, "has no merges"),
+        ({"vocab": lm.vocab(NEWS), "lower": True}, "not made with --lower"),
+        ({"vocab": lm.vocab(NEWS), "tokens": "char"}, "not made with --tokens char"),
+    ]:
+        with pytest.raises(lm.UserError, match=message):
+            lm.train("ngram", NEWS, **keywords)
+
+
+def test_a_given_word_stays_known_when_it_is_held_out():
+    lines = zipf_lines(300, types=2000)
+    model = lm.train("ngram", lines, vocab=lm.vocab(lines, min_count=1), holdout=0.2)
+    assert model.record["valid"]["unknown"] == 0
+
+
+def test_a_corpus_gives_only_its_training_split(monkeypatch):
+    splits = {"train": "aa aa\nbb\n", "valid": "vv vv vv\n", "test": "tt tt tt\n"}
+    corpus = Corpus(lambda: splits, "word", "stream", line_tokens=False, count_all_splits=True)
+    monkeypatch.setitem(CORPORA, "toy", corpus)
+    assert lm.vocab(Files(["toy", "toy"])).tokens[2:] == ["aa", "bb"]
+    assert lm.train("ngram", "toy", tokens="bpe").vocabulary.tokens[256:] == ["aa"]
+    shared = load_dataset("toy", vocabulary=lm.vocab("toy"))
+    assert shared.train.ids.tolist() == [2, 2, 0, 3, 0]  # the list's rules, and not the corpus's
