@@ -6,7 +6,15 @@ from lm.demos import demo
 from lm.errors import UserError
 from lm.inference.audit import audit
 from lm.loading import load, vocab
-from lm.models import MODELS, LogLinear, NeuralModel, NGram, SequenceModel, WindowModel
+from lm.models import (
+    MODELS,
+    CountedModel,
+    LogLinear,
+    NeuralModel,
+    NGram,
+    SequenceModel,
+    WindowModel,
+)
 from lm.models.base import LanguageModel
 from lm.options import option
 from lm.plots import training_curves

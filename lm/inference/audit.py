@@ -25,6 +25,7 @@ LONGEST = 512  # tokens: the work grows with the square of the length
 CHECKS = {
     "repeatable": "the same text gives the same probabilities",
     "sum": "probabilities sum to 1",
+    "bound": "probabilities sum to at most 1",
     "target": "no prediction sees its target",
     "future": "no prediction sees the future",
     "agreement": "scoring a whole text agrees with reading it token by token",
@@ -152,6 +153,10 @@ def _audit_function(f: Callable, text: Any, length: int, rng: np.random.Generato
 
 def _audit_model(model: Model, ids: np.ndarray, rng: np.random.Generator) -> Audit:
     result = Audit([model.vocabulary.tokens[i] for i in ids])
+    if model.given_only_history:
+        result.notes.append("This model is given only the history, so it cannot see ahead.")
+        _check_sums(result, model.all_log_probs(ids), 0, model)
+        return result
     if not model.causal:
         result.notes.append("This is a cloze model, and is meant to see what follows.")
     _check(result, model.all_log_probs, ids, _words(model), rng, model=model)
@@ -179,11 +184,7 @@ def _check(
         message = f"Two calls differ at position {unsteady[0]}. Is dropout still on?"
         return result.record("repeatable", iter([Finding("repeatable", int(unsteady[0]), message)]))
 
-    sums = np.exp(usual).sum(axis=1)
-    if model and not model.smoothed and not sums.all():
-        result.notes.append("With no smoothing, a context that was never seen has no distribution.")
-        sums[sums == 0] = 1
-    result.record("sum", _bad_sums(sums, first))
+    _check_sums(result, usual, first, model)
 
     leaks = []
     for seen in [t for t in range(first, len(ids)) if ids[t] in words] * 2:
@@ -194,9 +195,21 @@ def _check(
         result.record("future", (_leak("future", *leak) for leak in leaks if leak[0] > leak[1]))
 
 
-def _bad_sums(sums: np.ndarray, first: int) -> Iterator[Finding]:
+def _check_sums(result: Audit, log_probs: np.ndarray, first: int, model: Model | None) -> None:
+    sums = np.exp(log_probs).sum(axis=1)
+    if model and not model.smoothed and not sums.all():
+        result.notes.append("With no smoothing, a context that was never seen has no distribution.")
+        sums[sums == 0] = 1
+    if model and model.deficient:
+        result.notes.append(f"This model is deficient: the lowest sum here is {sums.min():.6g}.")
+        result.record("bound", _bad_sums("bound", np.maximum(sums, 1), first))
+    else:
+        result.record("sum", _bad_sums("sum", sums, first))
+
+
+def _bad_sums(check: str, sums: np.ndarray, first: int) -> Iterator[Finding]:
     for t in np.flatnonzero(~(np.abs(sums - 1) <= SUM_TOLERANCE)).tolist():
-        yield Finding("sum", t + first, f"At position {t + first} they sum to {sums[t]:.6g}.")
+        yield Finding(check, t + first, f"At position {t + first} they sum to {sums[t]:.6g}.")
 
 
 def _leak(check: str, seen: int, position: int, moved: float) -> Finding:

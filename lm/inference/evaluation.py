@@ -73,6 +73,7 @@ def predicted(model: Model, text: Text) -> np.ndarray:
 def conventions(model: Model) -> dict[str, Any]:
     """What has to be the same for two perplexities to be compared."""
     tokeniser = model.vocabulary.tokeniser
+    form = ", ".join(filter(None, [model.form, "may sum to less than 1" * model.deficient]))
     return {
         "tokens": tokeniser.kind,
         "unit": model.unit,
@@ -81,6 +82,7 @@ def conventions(model: Model) -> dict[str, Any]:
         "split_punctuation": tokeniser.split_punctuation,
         "ends_predicted": model.markers and tokeniser.line_tokens,
         **({"blank_lines": True} if tokeniser.blank_lines else {}),
+        **({"form": form} if form else {}),
     }
 
 

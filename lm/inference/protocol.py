@@ -12,9 +12,12 @@ class Model(Protocol):
     vocabulary: Vocabulary
     unit: str
     options: Any
+    given_only_history: bool
     causal: bool
     markers: bool
     smoothed: bool
+    deficient: bool
+    form: str | None
 
     def log_probs(self, text: Text) -> np.ndarray: ...
     def all_log_probs(self, ids: np.ndarray) -> np.ndarray: ...

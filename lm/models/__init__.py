@@ -4,6 +4,7 @@ from lm.models.base import Batch, LanguageModel, NeuralModel, SequenceModel, Win
 from lm.models.bengio import Bengio
 from lm.models.birnn import BiRNN
 from lm.models.cnn import CNN
+from lm.models.counted import CountedModel
 from lm.models.feedforward import FeedForward
 from lm.models.logbilinear import LogBilinear
 from lm.models.loglinear import LogLinear

@@ -40,6 +40,7 @@ class Mixture(LanguageModel):
         unit = "line" if all(part.unit == "line" for part in parts) else "stream"
         super().__init__(parts[0].vocabulary, unit, MixtureOptions(tuple(self.weights)))
         self.markers = parts[0].markers
+        self.deficient = any(part.deficient for part in parts)
         with np.errstate(divide="ignore"):
             self._log_weights = np.log(self.weights)
         # For each part, its id for each of the mixture's tokens.

@@ -1,4 +1,4 @@
-"""`lm.train` for an n-gram model, which is counted in one pass and needs no loop."""
+"""`lm.train` for a counted model, which takes one pass and needs no loop."""
 
 import logging
 import time
@@ -7,30 +7,31 @@ from typing import Any
 
 from lm.errors import AuditError
 from lm.models import NGram
+from lm.models.base import LanguageModel
 from lm.options import split_options
 from lm.text import Dataset, hold_out
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training.destination import Destination
 from lm.training.settings import option_groups
 
-CHARACTER_ORDER = 6  # of a Kneser-Ney or interpolated n-gram of characters or bytes
+CHARACTER_ORDER = 6  # of an ngram of characters or bytes, if it backs off
 
 log = logging.getLogger("lm")
 
 
 def count(
-    family: type[NGram], dataset: Dataset, given: dict[str, Any], destination: Destination
-) -> NGram:
+    family: Any, dataset: Dataset, given: dict[str, Any], destination: Destination
+) -> LanguageModel:
     """Count, validate and save a model with the options that are `given`."""
     reading, options, training = split_options(given, *option_groups(family), owner=family.name)
     # Two characters are a poor history. But a longer one is worse still without backing off.
-    backs_off = options.smoothing not in ("none", "add-k")
+    backs_off = issubclass(family, NGram) and options.smoothing not in ("none", "add-k")
     if not dataset.vocabulary.wordlike and backs_off and not given.keys() & {"order", "weights"}:
         options = options.replace(order=CHARACTER_ORDER)
     dataset = hold_out(dataset, training.holdout or 0)
     started, hashes, valid = time.perf_counter(), fingerprint(dataset.train.ids), dataset.valid
     # Interpolation weights that are fitted on training data all go to the highest order.
-    seen = options.smoothing == "interpolation" and valid and mostly_seen(hashes, valid.ids)
+    seen = valid and mostly_seen(hashes, valid.ids)
     model = family.fit(replace(dataset, valid=None) if seen else dataset, options)
     model.fingerprint = hashes
     model.record = {

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from lm.models import NGram
 from lm.models.base import LanguageModel
 from lm.options import BaseOptions, option
 from lm.text import TextOptions
@@ -64,4 +63,4 @@ class CountOptions(BaseOptions):
 
 def option_groups(family: type[LanguageModel]) -> tuple[type, type, type]:
     """The classes that the keywords of `lm.train` belong to: the text's, the model's, the run's."""
-    return TextOptions, family.Options, CountOptions if issubclass(family, NGram) else TrainOptions
+    return TextOptions, family.Options, CountOptions if family.counted else TrainOptions

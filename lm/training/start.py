@@ -8,7 +8,7 @@ from typing import Any
 import minigrad as mg
 from lm.errors import UserError
 from lm.loading import Family, Vocab, class_file, find_model, find_vocabulary
-from lm.models import NeuralModel, NGram, WindowModel
+from lm.models import NeuralModel, WindowModel
 from lm.models.base import fork_rng
 from lm.options import split_options
 from lm.text import Dataset, FilePath, Source, as_source, files_of, load_dataset
@@ -57,11 +57,11 @@ def train(
         if trainer.group.rank == 0:  # the other processes may not share its disk
             destination.reserve(output, force, resume)  # a bad output is refused before any work
         if not isinstance(text, Dataset):
-            counted, vocabulary = issubclass(family, NGram), find_vocabulary(vocab, reading)
+            counted, vocabulary = family.counted, find_vocabulary(vocab, reading)
             text = load_dataset(
                 text, reading, valid, counted, not resume, vocabulary, training.holdout
             )
-        if issubclass(family, NGram):
+        if family.counted:
             return count(family, text, given, destination)
         plan = plan_run(family, text, given, destination, resume, trainer.group)
         with fork_rng(plan.training.seed), nullcontext() if compile else mg.unfused():
@@ -78,9 +78,11 @@ def train(
 
 
 def _refuse_misuse(family: Family, given: dict[str, Any], resume: bool, device: str | None) -> None:
-    if not issubclass(family, NGram | NeuralModel):
-        raise UserError(f"{family.name} cannot be trained: subclass WindowModel or SequenceModel")
+    if not (family.counted or issubclass(family, NeuralModel)):
+        raise UserError(
+            f"{family.name} cannot be trained: subclass WindowModel, SequenceModel or CountedModel"
+        )
     if issubclass(family, WindowModel) and "length" in given:
         raise UserError(f"{family.name} has no option --length: its history is set by --order")
-    if issubclass(family, NGram) and (resume or device not in (None, "cpu")):
-        raise UserError(f"ngram has no option {'--resume' if resume else '--device'}")
+    if family.counted and (resume or device not in (None, "cpu")):
+        raise UserError(f"{family.name} has no option {'--resume' if resume else '--device'}")

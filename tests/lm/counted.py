@@ -18,6 +18,8 @@ SMOOTHED = [
     {"smoothing": "interpolation"},
     {"smoothing": "kneser-ney", "discount": 0.6},
     {"smoothing": "modified-kneser-ney"},
+    {"smoothing": "witten-bell"},
+    {"smoothing": "katz"},
 ]
 EVERY_SMOOTHING = [{"smoothing": "none"}, *SMOOTHED]
 

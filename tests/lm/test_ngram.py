@@ -1,5 +1,6 @@
 """The counted model, against worked values, published figures and a slow textbook version."""
 
+import functools
 import math
 from collections import Counter
 from fractions import Fraction as F
@@ -8,12 +9,15 @@ import numpy as np
 import pytest
 
 import lm
+from lm.cli import main
 from lm.errors import UserError
 from lm.models.ngram import counts
+from lm.models.ngram.smoothing import good_turing_ratios
 from lm.text import BOUNDARY, Text
 from tests.lm.counted import EVERY_SMOOTHING, SMOOTHED, fit, needs_corpora, zipf_lines
 
 TRAIN, TEST = zipf_lines(250), [*zipf_lines(12, seed=1), "w0 new w1 w0"]
+PLAIN = {"smoothing": "plain-interpolation"}
 
 
 class Textbook:
@@ -40,6 +44,36 @@ class Textbook:
             if total := self.total(g[-order:-1]):
                 terms.append((weights[order], F(self.c[g[-order:]], total)))
         return sum(λ * p for λ, p in terms) / sum(λ for λ, _ in terms)
+
+    def homework(self, g, weights):
+        frequencies = [F(self.c[g[-k:]], self.total(g[-k:-1]) or 1) for k in range(1, self.n + 1)]
+        terms = zip(weights, [F(1, len(self.tokens)), *frequencies], strict=True)
+        return sum(λ * p for λ, p in terms) / sum(weights)
+
+    def witten_bell(self, g):
+        if not g:
+            return F(1, len(self.tokens))
+        T = sum(self.c[*g[:-1], w] > 0 for w in self.tokens)
+        if not T or g[1:2] == ("<s>",):  # one start marker is all the history there is
+            return self.witten_bell(g[1:])
+        return (self.c[g] + T * self.witten_bell(g[1:])) / (self.total(g[:-1]) + T)
+
+    def katz(self, ratios):
+        @functools.cache
+        def p(h):
+            seen = {w: c for w in self.tokens if (c := self.c[*h, w])}
+            if not seen or h[1:2] == ("<s>",):
+                return p(h[1:])
+            if len(seen) == len(self.tokens):
+                return {w: F(c, self.total(h)) for w, c in seen.items()}
+            d = dict(enumerate(ratios[len(h)], 1))
+            total = self.total(h) + all(d.get(c, 1) == 1 for c in seen.values())
+            own = {w: d.get(c, 1) * F(c, total) for w, c in seen.items()}
+            lower = p(h[1:]) if h else dict.fromkeys(self.tokens, 1)
+            α = (1 - sum(own.values())) / sum(lower[w] for w in self.tokens if w not in seen)
+            return {w: own.get(w, α * lower[w]) for w in self.tokens}
+
+        return lambda g: p(g[:-1])[g[-1]]
 
     def kneser_ney(self, discounts):
         real = {g: c for g, c in self.c.items() if g[1:2] != ("<s>",)}
@@ -73,13 +107,18 @@ def chen_and_goodman(n):
 
 
 @pytest.mark.parametrize("order", [1, 2, 4])
-@pytest.mark.parametrize("options", SMOOTHED, ids=lambda options: options["smoothing"])
+@pytest.mark.parametrize("options", [*SMOOTHED, PLAIN], ids=lambda options: options["smoothing"])
 def test_each_smoothing_matches_its_definition(options, order):
     model = fit(TRAIN, order=order, **options)
     book = Textbook(TRAIN, order, model.vocabulary.tokens)
     p = {
         "add-k": lambda g: book.add_k(g, F(1, 2)),
         "interpolation": lambda g: book.interpolate(g, [F(str(w)) for w in model.options.weights]),
+        "plain-interpolation": lambda g: book.homework(
+            g, [F(str(w)) for w in model.options.weights]
+        ),
+        "witten-bell": book.witten_bell,
+        "katz": book.katz(getattr(model.smoothing, "ratios", None)),
         "kneser-ney": book.kneser_ney(lambda n: [F(3, 5)] * 3),
         "modified-kneser-ney": book.kneser_ney(chen_and_goodman),
     }[options["smoothing"]]
@@ -118,6 +157,61 @@ def test_the_worked_kneser_ney_bigram():
     assert model.evaluate(["a z"]).perplexity == pytest.approx(3.5196, abs=5e-5)
 
 
+def test_good_turing_ratios_free_as_much_as_was_seen_once():
+    n = {1: 120, 2: 40, 3: 20, 4: 12, 5: 8, 6: 6, 9: 3}  # r* is 2/3, 3/2, 12/5, 10/3, 9/2; A, 3/10
+    c = np.repeat(list(n), list(n.values()))
+    d = good_turing_ratios(c, 5)
+    assert d == (F(11, 21), F(9, 14), F(5, 7), F(16, 21), F(6, 7))
+    assert sum(n[r] * r * (1 - d_r) for r, d_r in enumerate(d, 1)) == n[1]
+    assert len(good_turing_ratios(np.append(c, [6] * 3), 5)) == 4  # 5* would be above 5
+    assert good_turing_ratios(c[c > 1], 5) is None
+
+
+def test_katz_leaves_something_for_the_unseen_after_only_large_counts(caplog):
+    model = fit(["a b"] * 9, order=2, smoothing="katz")
+    assert "don't suit Good-Turing" in caplog.text
+    assert model.fraction("b", "a") == F(9, 10)
+    assert model.fraction("a", "a") == F(1, 10) * F(9, 28) / (1 - F(9, 28))
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_witten_bell_is_nltks(order):
+    nltk = pytest.importorskip("nltk.lm")
+    model = fit(TRAIN, order=order, smoothing="witten-bell", min_count=1)
+    theirs = nltk.WittenBellInterpolated(
+        order, vocabulary=nltk.Vocabulary(["<s>", *model.vocabulary.tokens])
+    )
+
+    def ngrams(line):
+        words = ("<s>", *line.split(), "</s>")
+        return [words[max(end - order, 0) : end] for end in range(2, len(words) + 1)]
+
+    theirs.fit([g[k:] for g in ngrams(line) for k in range(len(g))] for line in TRAIN)
+    # NLTK leaves the unigram unsmoothed. We take its formula one step further, to the uniform.
+    unigrams, V = theirs.counts.unigrams, len(model.vocabulary)
+    N, T = unigrams.N(), unigrams.B()
+    theirs.estimator.unigram_score = lambda word: (unigrams[word] + T / V) / (N + T)
+    for line in TEST[:-1]:
+        expected = [theirs.score(g[-1], g[:-1]) for g in ngrams(line)]
+        assert [t.probability for t in model.score(line).tokens] == pytest.approx(expected)
+
+
+def test_the_two_interpolations_differ_after_an_unseen_history_and_say_so(tmp_path, capsys):
+    lines, options = ["a b", "a c"], {"order": 2, "weights": (0.25, 0.75), "min_count": 1}
+    usual, plain = fit(lines, smoothing="interpolation", **options), fit(lines, **PLAIN, **options)
+    assert plain.fraction("b", "a") == usual.fraction("b", "a")
+    assert (usual.fraction("b", "z"), plain.fraction("b", "z")) == (F(1, 6), F(1, 24))
+    assert plain.distribution("z").sum() == pytest.approx(1 / 4)
+    assert "at most 1" in str(lm.audit(plain)) and lm.audit(plain)
+    arpa = lm.load(plain.to_arpa(tmp_path / "plain.arpa"))
+    assert arpa.score("a c b").log_prob == pytest.approx(plain.score("a c b").log_prob, rel=1e-5)
+    assert arpa.prob("b", "z") == pytest.approx(1 / 24, rel=1e-5)
+    (tmp_path / "text").write_text("a b\n")
+    for model, form in [(usual, "interpolation renormalised"), (plain, "not renormalised")]:
+        main(["eval", str(model.save(tmp_path / "model")), str(tmp_path / "text")])
+        assert form in capsys.readouterr().out.splitlines()[-1]
+
+
 def test_the_end_of_a_line_is_predicted_and_its_start_is_not():
     model = fit(TRAIN)
     assert model.evaluate(["a b"]).tokens == 3
@@ -152,14 +246,15 @@ def test_given_weights_run_from_the_unigram_up():
     assert model.fraction("b", "a") == F(1, 4) * F(1, 6) + F(3, 4) * F(1, 2)
 
 
-def test_fitted_weights_are_the_best_on_the_validation_text():
+@pytest.mark.parametrize("form", ["interpolation", "plain-interpolation"])
+def test_fitted_weights_are_the_best_on_the_validation_text(form):
     valid = zipf_lines(300, seed=2) + TRAIN[:60]
-    model = fit(TRAIN, valid, smoothing="interpolation")
+    model = fit(TRAIN, valid, smoothing=form)
     for i in range(4):
         for factor in (0.6, 1.5):
             weights = np.array(model.options.weights)
             weights[i] *= factor
-            other = fit(TRAIN, smoothing="interpolation", weights=weights / weights.sum())
+            other = fit(TRAIN, smoothing=form, weights=weights / weights.sum())
             assert other.evaluate(valid).loss > model.evaluate(valid).loss - 2e-4
 
 
@@ -186,6 +281,8 @@ def test_a_huge_order_is_refused_with_its_size(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"threshold": 7}, "--threshold is for --smoothing katz"),
+        ({"smoothing": "katz", "threshold": 1}, "--threshold must be at least 2"),
         ({"k": 0.5}, "--k is for --smoothing add-k"),
         ({"smoothing": "kneser-ney", "discount": 1.5}, "--discount must be at most 1"),
         ({"smoothing": "interpolation", "weights": (0.5, 0.5)}, "needs 3 values"),

@@ -38,6 +38,7 @@ def say_evaluation(result: Evaluation) -> None:
         "each line read afresh" if rules["unit"] == "line" else "one stream",
         "line ends predicted" if rules["ends_predicted"] else "no line ends",
         f"V = {rules['vocabulary']:,}",
+        *filter(None, [rules.get("form")]),
     ]
     known = result.loss_without_unknown
     say_fields(

@@ -41,9 +41,13 @@ class LanguageModel:
     equation: ClassVar[str] = ""
     Options: ClassVar[type[Any]] = BaseOptions
 
+    counted: ClassVar[bool] = False  # True if it is trained in one pass, by a class method `fit`
+    given_only_history: bool = False  # True if a subclass has no way to see ahead
     causal: bool = True
     markers: bool = True  # False for a table of counts that has no <s> or </s>
     smoothed: bool = True  # False if a context that was never seen has no distribution
+    deficient: bool = False  # True if its probabilities may sum to less than 1
+    form: str | None = None  # which of several definitions it follows, for a result to name
 
     _in_zoo: ClassVar[bool] = True  # False for a user's class
     _cloze_families: ClassVar[list[str]] = []  # of the zoo, for a message to suggest

@@ -186,6 +186,9 @@ def _count(entries: list[Entry]) -> tuple[Vocabulary, Counts]:
         is_padding = (words[-1] == START_TOKEN and has_end) or words[-2:] == (END_TOKEN,) * 2
         if seen and not is_padding:
             listed[len(ids) - 1][ids] += seen
+    if (BOUNDARY,) in listed[0]:  # its count includes the padding
+        padding = sum(entry.seen for entry in entries if entry.words == (END_TOKEN,) * 2)
+        listed[0] -= Counter({(BOUNDARY,): padding})
     ngrams: list[np.ndarray] = []
     counts: list[list[int]] = []
     sums: Counter = Counter()

@@ -1,5 +1,6 @@
 """From counts to probabilities, by the equation at the top of smoothing.py."""
 
+import functools
 from fractions import Fraction
 
 import numpy as np
@@ -17,43 +18,61 @@ def estimate(smoothing: Smoothing) -> Backoff:
     p = counts.predictable / counts.predictable.sum()  # order 0: uniform
     log_p, log_gamma = [], []
     for order, c in enumerate(smoothing.c, 1):
-        h, histories = trie.contexts(order), trie.size(order - 1)
-        total = np.bincount(h, c, histories)
-        divisor = np.maximum(total, 1)  # where nothing was counted, nothing is kept
-        kept = smoothing.kept(NGrams(order, c, total[h], smoothing.opening(order), float))
-        gamma = np.where(total > 0, np.bincount(h, c - kept, histories) / divisor, 1)
-        lower = p if order == 1 else p[counts.suffixes[order - 1]]
-        p = kept / divisor[h] + gamma[h] * lower
+        h = trie.contexts(order)
+        sum_over_w = functools.partial(np.bincount, h, minlength=trie.size(order - 1))
+        ngrams = NGrams(order, c, h, smoothing.opening(order), float, sum_over_w)
+        p, gamma = smoothing.combine(ngrams, p if order == 1 else p[counts.suffixes[order - 1]])
         with np.errstate(divide="ignore"):  # with no smoothing, log 0 is rightly -inf
             log_p.append(np.log(p))
             log_gamma.append(np.log(gamma))
     return Backoff(trie, log_p, log_gamma[1:])
 
 
-def exact_probability(smoothing: Smoothing, history: np.ndarray, token: int) -> Fraction:
-    """The same equation in fractions, for one token. `history` is as in `Backoff.read`."""
-    counts, trie = smoothing.counts, smoothing.counts.trie
-    p = Fraction(int(counts.predictable[token]), int(counts.predictable.sum()))
-    for order, context in enumerate([0, *history.tolist()], 1):
-        rows = slice(0) if context == ABSENT else trie.following(order, context)
-        c = smoothing.c[order - 1][rows].astype(object)
-        if total := c.sum():
-            ngrams = NGrams(
-                order, c, np.full_like(c, total), smoothing.opening(order)[rows], exactly
-            )
-            kept = smoothing.kept(ngrams)
-            gamma = 1 - Fraction(kept.sum(), total)
-            p = Fraction(kept[trie.tokens(order, rows) == token].sum(), total) + gamma * p
-    return p
+def exact_unigrams(smoothing: Smoothing) -> np.ndarray:
+    """The same equation in fractions, for order 1: p(w) of every token (V,)."""
+    uniform = smoothing.counts.predictable * Fraction(1, smoothing.V)
+    return smoothing.combine(_exact_ngrams(smoothing, 1, slice(None)), uniform)[0]
 
 
-def fit_weights(counts: Counts, held_out: Text) -> tuple[float, ...]:
+def exact_probability(
+    smoothing: Smoothing, unigrams: np.ndarray, history: np.ndarray, token: int
+) -> Fraction:
+    """And for the higher orders, for one token. `history` is as in `Backoff.read`."""
+    trie = smoothing.counts.trie
+    contexts = [(k, context) for k, context in enumerate(history.tolist(), 2) if context != ABSENT]
+    rows = {order: trie.following(order, context) for order, context in contexts}
+    # Katz's α(h) depends on p(w | h′) of all that follows h, so those tokens are worked out too.
+    tokens = np.unique(np.concatenate([[token], *(trie.tokens(*each) for each in rows.items())]))
+    p = unigrams[tokens]
+    for order, following in rows.items():
+        at = tokens.searchsorted(trie.tokens(order, following))
+        listed, gamma = smoothing.combine(_exact_ngrams(smoothing, order, following), p[at])
+        p = gamma * p
+        p[at] = listed
+    return p[tokens.searchsorted(token)]
+
+
+def _exact_ngrams(smoothing: Smoothing, order: int, rows: slice) -> NGrams:
+    """The n-grams that follow one history, counted in Fractions."""
+
+    def sum_over_w(values: np.ndarray) -> np.ndarray:
+        return np.array([sum(values.tolist(), Fraction(0))])
+
+    c = smoothing.c[order - 1][rows].astype(object) * Fraction(1)
+    h = np.zeros(len(c), int)
+    return NGrams(order, c, h, smoothing.opening(order)[rows], exactly, sum_over_w)
+
+
+def fit_weights(counts: Counts, held_out: Text, renormalised: bool) -> tuple[float, ...]:
     """The interpolation weights λ_0 … λ_n under which `held_out` is likeliest, by EM.
 
-    An order takes part only where it has seen the history. So each round sets its weight to its
-    total responsibility for the held-out tokens, divided by how often it could take part.
+    Each round sets an order's weight to its total responsibility for the held-out tokens, divided
+    by how often it could take part. If the sum is `renormalised`, that is where it has seen the
+    history; if not, everywhere.
     """
     frequency, takes_part = _frequencies(counts, held_out)
+    if not renormalised:
+        takes_part[:] = 1
     λ = np.full(len(frequency), 1 / len(frequency))
     for _ in range(500):
         # A pseudo-count of one for each order keeps every weight above 0.

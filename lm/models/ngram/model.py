@@ -1,5 +1,6 @@
 """The counted n-gram model."""
 
+import functools
 import gzip
 import io
 import logging
@@ -18,8 +19,9 @@ from lm.models.ngram.arpa import arpa_lines, lists_the_end, read_arpa
 from lm.models.ngram.backoff import Backoff
 from lm.models.ngram.count_tables import read_table
 from lm.models.ngram.counts import Counts, count_text
-from lm.models.ngram.estimation import estimate, exact_probability, fit_weights
-from lm.models.ngram.smoothing import METHODS, ModifiedKneserNey, NGramOptions, Smoothing
+from lm.models.ngram.estimation import estimate, exact_probability, exact_unigrams, fit_weights
+from lm.models.ngram.options import INTERPOLATIONS, NGramOptions
+from lm.models.ngram.smoothing import METHODS, Smoothing
 from lm.models.ngram.trie import ABSENT, Trie
 from lm.options import split_options
 from lm.outputs import check_output
@@ -39,15 +41,18 @@ class NGram(LanguageModel):
     name = "ngram"
     equation = "p(w | h) = c(h w) / c(h), smoothed"
     Options = NGramOptions
+    counted = True
 
     def __init__(
         self, vocabulary: Vocabulary, unit: str, options: NGramOptions, source: Counts | Backoff
     ) -> None:
         super().__init__(vocabulary, unit, options)
         self.smoothed = options.smoothing != "none"
+        self.deficient = options.smoothing == "plain-interpolation"
         self.smoothing: Smoothing | None = None  # an ARPA file has probabilities, but no counts
         if isinstance(source, Counts):
             self.smoothing = METHODS[options.smoothing](source, options, unit)
+            self.form = self.smoothing.form
             self.markers = bool(source.predictable[BOUNDARY])
             source = estimate(self.smoothing)
         else:
@@ -60,13 +65,15 @@ class NGram(LanguageModel):
         options = options or NGramOptions()
         size, train = len(dataset.vocabulary), dataset.train
         counts = count_text(train, size, options.order)
-        if options.smoothing == "interpolation" and options.weights is None:
+        if options.smoothing in INTERPOLATIONS and options.weights is None:
+            renormalised = options.smoothing == "interpolation"
             if dataset.valid is None:
                 part = split_dataset(dataset, HELD_OUT)
                 assert part.valid is not None
-                weights = fit_weights(count_text(part.train, size, options.order), part.valid)
+                rest = count_text(part.train, size, options.order)
+                weights = fit_weights(rest, part.valid, renormalised)
             else:
-                weights = fit_weights(counts, dataset.valid)
+                weights = fit_weights(counts, dataset.valid, renormalised)
             log.info("fitted weights, from the uniform up: %s", ", ".join(map(str, weights)))
             options = options.replace(weights=weights)
         return cls(dataset.vocabulary, train.unit, options, counts)._note_fallback()
@@ -79,7 +86,7 @@ class NGram(LanguageModel):
         (options,) = split_options(defaults | keywords, NGramOptions, owner="a table of counts")
         if options.order != counts.trie.order:
             raise UserError(f"{path} holds {counts.trie.order}-grams, not --order {options.order}")
-        if options.smoothing == "interpolation" and options.weights is None:
+        if options.smoothing in INTERPOLATIONS and options.weights is None:
             raise UserError("a table has no text to fit interpolation on: give --weights")
         return cls(vocabulary, "line", options, counts)._note_fallback()
 
@@ -91,12 +98,8 @@ class NGram(LanguageModel):
         return cls(vocabulary, unit, NGramOptions(order=backoff.trie.order), backoff)
 
     def _note_fallback(self) -> Self:
-        if isinstance(self.smoothing, ModifiedKneserNey) and self.smoothing.fallback_orders:
-            orders = ", ".join(map(str, self.smoothing.fallback_orders))
-            log.warning(
-                "too few counts to estimate Kneser-Ney discounts at order %s: using 0.5, 1, 1.5",
-                orders,
-            )
+        if self.smoothing and self.smoothing.warning:
+            log.warning("%s", self.smoothing.warning)
         return self
 
     def log_probs(self, text: Text) -> np.ndarray:
@@ -129,8 +132,13 @@ class NGram(LanguageModel):
         state, found = self.start(), []
         for previous, token in pairwise([BOUNDARY, *ids]):
             state = self.backoff.read(state, np.array([previous]), self.unit)
-            found.append(exact_probability(self.smoothing, state[0], token))
+            found.append(exact_probability(self.smoothing, self._exact_unigrams, state[0], token))
         return found
+
+    @functools.cached_property
+    def _exact_unigrams(self) -> np.ndarray:
+        assert self.smoothing is not None
+        return exact_unigrams(self.smoothing)
 
     def to_arpa(self, path: FilePath, force: bool = False) -> Path:
         """Write an ARPA file, gzipped if its name ends in .gz."""
@@ -139,6 +147,10 @@ class NGram(LanguageModel):
             raise UserError("an ARPA file needs <s> and </s>, and this model has no markers")
         if self.unit == "stream" and self.vocabulary.tokeniser.line_tokens:
             log.warning("an ARPA model reads each line afresh: n-grams across lines are left out")
+        if self.deficient:
+            log.warning(
+                "this model sums to less than 1 after an unseen history; the file can't say so"
+            )
         with mg.replacing(path) as scratch, open(scratch, "wb") as file:
             # A gzip file records a name to unpack to, which must not be the scratch file's.
             stream = gzip.GzipFile(path.name, "wb", fileobj=file) if path.suffix == ".gz" else file
@@ -182,10 +194,8 @@ class NGram(LanguageModel):
     def describe(self) -> dict[str, Any]:
         if self.smoothing is None:
             return {"smoothing": "as in its ARPA file"}
-        if not isinstance(self.smoothing, ModifiedKneserNey):
-            return {}
-        rounded = [[round(float(d), 4) for d in order] for order in self.smoothing.discounts]
-        return {f"discounts of {k}-grams": order for k, order in enumerate(rounded, 1)}
+        estimates = self.smoothing.estimates().items()
+        return {name: [round(float(x), 4) for x in values] for name, values in estimates}
 
 
 def read_counted(path: FilePath, **keywords: Any) -> NGram:

@@ -3,8 +3,9 @@
     p(w | h) = kept(h w) / c(h) + γ(h) p(w | h′)        γ(h) = 1 - Σ_w kept(h w) / c(h)
 
 Here h′ is h without its oldest token, and c(h) = Σ_w c(h w). Below the unigram lies the uniform
-distribution, and a history that was never seen backs off entirely: γ = 1. A method says only
-which counts c it uses, and how much of them is kept. Its formulas take floats or Fractions.
+distribution, and a history that was never seen backs off entirely: γ = 1. Most methods say only
+which counts c they use, and how much of them is kept. Katz and PlainInterpolation also combine
+the two terms in their own way. All the formulas take floats or Fractions.
 """
 
 from collections.abc import Callable
@@ -14,51 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from lm.errors import UserError
 from lm.models.ngram.counts import Counts
-from lm.options import BaseOptions, flag, option
+from lm.models.ngram.options import NGramOptions
 
-SMOOTHINGS = ("modified-kneser-ney", "kneser-ney", "interpolation", "add-k", "none")
-
-# The options that one smoothing alone has: (that smoothing, the default)
-_OWNERS = {"k": ("add-k", 1), "discount": ("kneser-ney", 0.75), "weights": ("interpolation", None)}
-
-
-@dataclass(frozen=True)
-class NGramOptions(BaseOptions):
-    order: int = option(3, "n, so n - 1 tokens of history; 6 for characters", minimum=1)
-    smoothing: str = option(SMOOTHINGS[0], "how unseen n-grams get their share", choices=SMOOTHINGS)
-    k: float | None = option(None, "what add-k adds to each count (default: 1)", above=0)
-    discount: float | None = option(
-        None, "what kneser-ney takes from each count (default: 0.75)", above=0, maximum=1
-    )
-    weights: tuple[float, ...] | None = option(
-        None,
-        "interpolation's weight for each order from the unigram up, with one more in front "
-        "for the uniform distribution if wanted (default: fitted on held-out text)",
-        minimum=0,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, (owner, default) in _OWNERS.items():
-            given = getattr(self, name) is not None
-            if given and self.smoothing != owner:
-                raise UserError(f"{flag(name)} is for --smoothing {owner}, not {self.smoothing}")
-            if not given and self.smoothing == owner:
-                object.__setattr__(self, name, default)
-        if self.weights is None:
-            return
-        if len(self.weights) not in (self.order, self.order + 1):
-            raise UserError(
-                f"--weights needs {self.order} values for --order {self.order}, from the unigram "
-                f"up, or {self.order + 1} with the uniform first; not {len(self.weights)}"
-            )
-        if abs(sum(self.weights) - 1) > 0.02:  # 0.33 three times will do: only ratios matter
-            raise UserError(f"--weights must add up to 1, not {sum(self.weights):g}")
-
-
-FALLBACK_DISCOUNTS = (Fraction(1, 2), Fraction(1), Fraction(3, 2))
+# Where counts are too few to estimate them:
+FALLBACK_DISCOUNTS = (Fraction(1, 2), Fraction(1), Fraction(3, 2))  # modified Kneser-Ney's
+FALLBACK_RATIOS = (Fraction(1, 2),)  # Katz's
 
 # Turns a constant into the kind of number being worked in: `float`, or `exactly`.
 Number = Callable[[Any], Any]
@@ -71,20 +33,30 @@ def exactly(value: float | Fraction) -> Fraction:
 
 @dataclass
 class NGrams:
-    """Some n-grams h w of one order."""
+    """Some n-grams h w of one order, with all that follow each of their histories."""
 
     order: int
     c: np.ndarray  # c(h w)
-    total: np.ndarray  # c(h)
+    h: np.ndarray  # the number of its history
     opening: np.ndarray  # whether h starts a line, so that no longer history exists
     number: Number
+    sum_over_w: Callable[[np.ndarray], np.ndarray]  # from a value an n-gram to one a history
+
+    @property
+    def total(self) -> np.ndarray:
+        """c(h), for each n-gram."""
+        return self.sum_over_w(self.c)[self.h]
 
 
 class Smoothing:
     """The base of every method, which by itself keeps everything: p(w | h) = c(h w) / c(h)."""
 
+    form: str | None = None  # for the conventions of a result, where courses disagree
+    warning: str | None = None  # for whoever fits it
+
     def __init__(self, counts: Counts, options: NGramOptions, unit: str) -> None:
         self.counts, self.options, self.unit = counts, options, unit
+        self.V = int(counts.predictable.sum())
         self.c = self.choose_counts()
 
     def choose_counts(self) -> list[np.ndarray]:
@@ -93,6 +65,17 @@ class Smoothing:
 
     def kept(self, ngrams: NGrams) -> np.ndarray:
         return ngrams.c
+
+    def combine(self, ngrams: NGrams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """p(w | h) for each n-gram and γ(h) for each history, given p(w | h′) for each n-gram."""
+        kept, total, h = self.kept(ngrams), ngrams.sum_over_w(ngrams.c), ngrams.h
+        divisor = np.maximum(total, 1)  # where nothing was counted, nothing is kept
+        gamma = np.where(total > 0, ngrams.sum_over_w(ngrams.c - kept) / divisor, 1)
+        return kept / divisor[h] + gamma[h] * lower, gamma
+
+    def estimates(self) -> dict[str, tuple[Fraction, ...]]:
+        """What the method has estimated from the counts, by name."""
+        return {}
 
     def opening(self, order: int) -> np.ndarray:
         """Which n-grams start a line. In a stream, a line break is a token like any other."""
@@ -109,8 +92,8 @@ class AddK(Smoothing):
         return [c * self.opening(order) for order, c in enumerate(lower, 1)] + [highest]
 
     def kept(self, ngrams: NGrams) -> np.ndarray:
-        k, V = ngrams.number(self.options.k), int(self.counts.predictable.sum())
-        return ngrams.c * ngrams.total / (ngrams.total + k * V)
+        k, total = ngrams.number(self.options.k), ngrams.total
+        return ngrams.c * total / (total + k * self.V)
 
 
 class Interpolation(Smoothing):
@@ -120,15 +103,100 @@ class Interpolation(Smoothing):
     So order n keeps λ_n / (λ_0 + … + λ_n) of what reaches it.
     """
 
-    def kept(self, ngrams: NGrams) -> np.ndarray:
-        n = ngrams.order
-        λ = [ngrams.number(weight) for weight in self.options.weights or ()]
+    form = "interpolation renormalised for unseen histories"
+
+    def weights(self, number: Number) -> list[Any]:
+        """λ_0 … λ_n, which sum to 1."""
+        λ = [number(weight) for weight in self.options.weights or ()]
         if len(λ) == self.options.order:  # the uniform distribution was given no weight
-            λ.insert(0, ngrams.number(0))
+            λ.insert(0, number(0))
+        return [weight / sum(λ) for weight in λ]
+
+    def kept(self, ngrams: NGrams) -> np.ndarray:
+        n, λ = ngrams.order, self.weights(ngrams.number)
         share = λ[n] / sum(λ[: n + 1]) if any(λ[: n + 1]) else 1
         # At the start of a line, the higher orders see this same history, padded with <s>.
-        share_at_start = sum(λ[n:]) / sum(λ)
-        return np.where(ngrams.opening, share_at_start, share) * ngrams.c
+        return np.where(ngrams.opening, min(sum(λ[n:]), 1), share) * ngrams.c
+
+
+class PlainInterpolation(Interpolation):
+    """The same sum as homework has it: an order whose history was never seen adds 0.
+
+    Its weight is then lost, so after such a history the probabilities sum to less than 1.
+    """
+
+    form = "interpolation not renormalised for unseen histories"
+
+    def combine(self, ngrams: NGrams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each order adds its term to the sum so far, which is `lower`."""
+        n, λ = ngrams.order, self.weights(ngrams.number)
+        total, h = ngrams.sum_over_w(ngrams.c), ngrams.h
+        weight = np.where(ngrams.opening, sum(λ[n:]), λ[n])
+        gamma = np.full_like(total, λ[0] if n == 1 else 1)
+        return weight * ngrams.c / np.maximum(total, 1)[h] + gamma[h] * lower, gamma
+
+
+class WittenBell(Smoothing):
+    """p(w | h) = (c(h w) + T(h) p(w | h′)) / (c(h) + T(h)), where T(h) distinct tokens follow h.
+
+    Each of them was once new after h, so T(h) counts how often something new has come.
+    """
+
+    def kept(self, ngrams: NGrams) -> np.ndarray:
+        total, T = ngrams.total, ngrams.sum_over_w(ngrams.c > 0)[ngrams.h]
+        return ngrams.c * total / np.maximum(total + T, 1)
+
+
+class Katz(Smoothing):
+    """p(w | h) = d_c c(h w) / c(h) if h w was seen, and α(h) p(w | h′) if not.
+
+    The ratios d_c come from Good-Turing, and α(h) shares what they free among the unseen tokens.
+    """
+
+    def __init__(self, counts: Counts, options: NGramOptions, unit: str) -> None:
+        super().__init__(counts, options, unit)
+        estimates = [good_turing_ratios(c, options.threshold or 0) for c in self.c]
+        self.ratios = [found or FALLBACK_RATIOS for found in estimates]
+        if orders := _lacking(estimates):
+            self.warning = (
+                f"the counts of order {orders} don't suit Good-Turing: halving those of 1"
+            )
+
+    def kept(self, ngrams: NGrams) -> np.ndarray:
+        d = np.array([ngrams.number(d) for d in (1, *self.ratios[ngrams.order - 1], 1)])
+        return ngrams.c * d[np.minimum(ngrams.c, len(d) - 1).astype(int)]
+
+    def combine(self, ngrams: NGrams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sum_over_w, h, seen = ngrams.sum_over_w, ngrams.h, ngrams.c > 0
+        some_unseen = sum_over_w(seen) < self.V  # if not, there is nothing to free counts for
+        kept = np.where(some_unseen[h], self.kept(ngrams), ngrams.c)
+        freed = sum_over_w(ngrams.c - kept)
+        # Large counts are not discounted. If they are all that h has, an unseen token would be
+        # impossible, so h counts as seen once more.
+        freed = np.where(some_unseen & (freed == 0), ngrams.number(1), freed)
+        total = sum_over_w(kept) + freed
+        α = freed / total / np.where(some_unseen, 1 - sum_over_w(seen * lower), 1)
+        return np.where(seen, kept / total[h], α[h] * lower), α
+
+    def estimates(self) -> dict[str, tuple[Fraction, ...]]:
+        return {f"Good-Turing ratios of {k}-grams": d for k, d in enumerate(self.ratios, 1)}
+
+
+def good_turing_ratios(c: np.ndarray, threshold: int) -> tuple[Fraction, ...] | None:
+    """Katz's d_r = (r* / r - A) / (1 - A) for r = 1 … k, with A = (k + 1) n_{k+1} / n_1.
+
+    n_r n-grams have the count r, and r* = (r + 1) n_{r+1} / n_r is Good-Turing's count. A makes up
+    for leaving counts above k alone, so that n_1 is still freed in all. k is the highest up to the
+    threshold for which every ratio is above 0 and at most 1. Gives None where there is no such k.
+    """
+    n = np.bincount(np.minimum(c, threshold + 2), minlength=threshold + 3).tolist()
+    for k in range(threshold, 1, -1):
+        if all(n[1 : k + 1]) and (A := Fraction((k + 1) * n[k + 1], n[1])) < 1:
+            adjusted = [Fraction((r + 1) * n[r + 1], n[r]) for r in range(1, k + 1)]
+            d = tuple((r_star / r - A) / (1 - A) for r, r_star in enumerate(adjusted, 1))
+            if all(0 < d_r <= 1 for d_r in d):
+                return d
+    return None
 
 
 class KneserNey(Smoothing):
@@ -158,11 +226,18 @@ class ModifiedKneserNey(KneserNey):
         super().__init__(counts, options, unit)
         estimates = [estimate_discounts(c) for c in self.c]
         self.discounts = [found or FALLBACK_DISCOUNTS for found in estimates]
-        self.fallback_orders = [order for order, found in enumerate(estimates, 1) if not found]
+        if orders := _lacking(estimates):
+            self.warning = (
+                f"too few counts to estimate Kneser-Ney discounts at order {orders}: "
+                "using 0.5, 1, 1.5"
+            )
 
     def kept(self, ngrams: NGrams) -> np.ndarray:
         D = np.array([ngrams.number(d) for d in (0, *self.discounts[ngrams.order - 1])])
         return ngrams.c - D[np.minimum(ngrams.c, 3).astype(int)]
+
+    def estimates(self) -> dict[str, tuple[Fraction, ...]]:
+        return {f"discounts of {k}-grams": D for k, D in enumerate(self.discounts, 1)}
 
 
 def estimate_discounts(c: np.ndarray) -> tuple[Fraction, ...] | None:
@@ -178,10 +253,18 @@ def estimate_discounts(c: np.ndarray) -> tuple[Fraction, ...] | None:
     return D if min(D) > 0 else None
 
 
+def _lacking(estimates: list[tuple[Fraction, ...] | None]) -> str:
+    """The orders that have no estimate, as in "1, 3"."""
+    return ", ".join(str(order) for order, found in enumerate(estimates, 1) if not found)
+
+
 METHODS: dict[str, type[Smoothing]] = {
     "none": Smoothing,
     "add-k": AddK,
     "interpolation": Interpolation,
+    "plain-interpolation": PlainInterpolation,
+    "witten-bell": WittenBell,
+    "katz": Katz,
     "kneser-ney": KneserNey,
     "modified-kneser-ney": ModifiedKneserNey,
 }

@@ -12,7 +12,6 @@ from mpi4py import MPI
 import minigrad as mg
 from lm.errors import UserError
 from lm.loading import Family, find_model
-from lm.models import NGram
 from lm.tables import visible
 from lm.text import Dataset, Source
 from lm.training.callbacks.history import Diverged
@@ -50,7 +49,7 @@ def train_as_rank(size: int, model: Family | str, text: Source | Dataset, **keyw
 
 
 def _train(model: Family | str, text: Source | Dataset, keywords: dict[str, Any]) -> Any:
-    if issubclass(find_model(model), NGram):
+    if find_model(model).counted:
         raise UserError("an ngram is counted by one process; run the command without mpiexec")
     share_cores()
     if keywords.get("device") == "cuda":

@@ -14,7 +14,7 @@ from typing import Any
 from lm.errors import UserError
 from lm.inference.results import measure_key, perplexity_of
 from lm.loading import Family, Vocab, find_model, find_vocabulary
-from lm.models import MODELS, NGram
+from lm.models import MODELS
 from lm.models.base import Settings
 from lm.options import BaseOptions, as_flags, option, split_options
 from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out, load_dataset
@@ -77,7 +77,7 @@ def tune(
     with storage goes on where it stopped, and workers may share it. Ctrl-C returns the best so far.
     """
     family = find_model(model)
-    counted = issubclass(family, NGram)
+    counted = family.counted
     given = {name: value for name, value in keywords.items() if value is not None}
     groups = (SearchOptions, *option_groups(family))
     search, reading, shape, training = split_options(given, *groups, owner=family.name)
@@ -165,7 +165,7 @@ def _begun_by_version_1(
     optuna: Any, storage: Any, study: str, family: Family, dataset: Dataset, fixed: Settings
 ) -> tuple[Dataset, Settings] | None:
     """The texts and fixed options that lm 0.1 would have had, if the stored study has them."""
-    counted = issubclass(family, NGram)
+    counted = family.counted
     if counted and dataset.valid is None:
         fixed = {"holdout": 0.1} | fixed
     data = split_v1.hold_out(dataset, fixed.get("holdout"), int(dataset.train.ids.max()) + 1)

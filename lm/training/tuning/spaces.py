@@ -34,7 +34,7 @@ def propose(trial: Any, family: Family, words: bool, fixed: Settings) -> Setting
     if issubclass(family, NGram):
         chosen = draw(_counted(words, fixed))
         return chosen | draw(_smoothing((chosen | fixed)["smoothing"]))
-    chosen = draw(_training(fixed) | _shape(family, words, fixed))
+    chosen = draw(({} if family.counted else _training(fixed)) | _shape(family, words, fixed))
     if "dim" in chosen:  # the heads must divide it
         heads = fixed.get("heads", 1)
         chosen["dim"] = math.ceil(chosen["dim"] / heads) * heads
