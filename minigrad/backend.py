@@ -4,7 +4,9 @@ Ops simply call NumPy, which hands a function such as `np.exp(x)` to CuPy if x i
 make a new array beside x, they ask `xp(x)` for its library.
 """
 
+import ctypes
 import functools
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,29 +17,57 @@ DEVICES = ("cpu", "cuda")
 _default_device = "cpu"
 _gpu_arrays: set[type] = set()  # holds CuPy's array type once the GPU is in use
 
+# While the compiler records a function, it has stand-ins for CuPy and for its arrays.
+cupy_stand_in: ContextVar[Any] = ContextVar("cupy_stand_in", default=None)
+
+
+class GpuStandIn:
+    """The `__class__` of a stand-in for an array on the GPU."""
+
 
 class DeviceError(RuntimeError):
     """A device can't be used, or one op was given tensors from two."""
 
 
 @functools.cache
-def _cupy() -> Any:
+def cupy() -> Any:
     try:
         import cupy
 
+        _check_card(int(cupy.cuda.Device().compute_capability), cupy.cuda.nvrtc.getVersion()[0])
         cupy.ones((1, 1)) @ cupy.ones((1, 1))  # which needs both the driver and cuBLAS
+    except DeviceError:
+        raise
     except ImportError as error:
         raise DeviceError(
             'the device "cuda" needs CuPy with its CUDA libraries: pip install "cupy-cuda13x[ctk]",'
-            f' or "cupy-cuda12x[ctk]" with a CUDA 12 driver, never both ({_first_line(error)})'
+            ' or "cupy-cuda12x[ctk]" with a CUDA 12 driver or a V100, P100 or GTX 10xx; never both'
+            f" ({_first_line(error)})"
         ) from error
     except RuntimeError as error:
         raise DeviceError(
             "CuPy found no usable GPU: install an NVIDIA driver that `nvidia-smi` can see, "
             f'or use the device "cpu" ({_first_line(error)})'
         ) from error
-    _gpu_arrays.add(cupy.ndarray)
+    _gpu_arrays.update([cupy.ndarray, GpuStandIn])
     return cupy
+
+
+def _check_card(capability: int, cuda: int) -> None:
+    if capability < 75 and cuda >= 13:
+        raise DeviceError(
+            f"CUDA {cuda} can't compile for a GPU of compute capability {capability / 10}, such "
+            "as a V100, P100 or GTX 10xx. Whatever its driver, it needs the cuda12 extra: in a "
+            'new environment, pip install "cupy-cuda12x[ctk]" in place of cupy-cuda13x'
+        )
+
+
+@functools.cache
+def cublas() -> Any:
+    """The library of cuBLAS's C functions, found as CuPy itself finds it."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
 
 def _first_line(error: Exception) -> str:
@@ -48,16 +78,23 @@ def library(device: str) -> Any:
     """NumPy for "cpu", and CuPy for "cuda"."""
     if device not in DEVICES:
         raise ValueError(f'the device must be "cpu" or "cuda", not {device!r}')
-    return np if device == "cpu" else _cupy()
+    if device == "cpu":
+        return np
+    real = cupy()
+    return cupy_stand_in.get() or real
+
+
+def gpu_in_use() -> bool:
+    return bool(_gpu_arrays)
 
 
 def xp(*arrays: Array) -> Any:
     """The library, NumPy or CuPy, that these arrays belong to. Plain numbers suit both."""
-    return np if _gpu_arrays.isdisjoint(map(type, arrays)) else _cupy()
+    return library("cuda") if _gpu_arrays and "cuda" in map(device_of, arrays) else np
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or type(value) in _gpu_arrays
+    return isinstance(value, np.ndarray) or value.__class__ in _gpu_arrays
 
 
 def raw(value: Any) -> Array:
@@ -66,23 +103,24 @@ def raw(value: Any) -> Array:
 
 
 def device_of(array: Array) -> str:
-    return "cuda" if type(array) in _gpu_arrays else "cpu"
+    return "cuda" if array.__class__ in _gpu_arrays else "cpu"
 
 
 def copy_to(values: Any, device: str, dtype: Any = None) -> Array:
     """The values as an array on the device, sharing no memory with the original."""
     if isinstance(values, np.generic):
         values = values[...]  # type: ignore[index]
-    if device_of(values) != device:
-        values = values if device == "cuda" else to_host(values)
-    elif is_array(values) and type(values).__base__ is not np.ndarray:
+    if device == "cpu" and device_of(values) == "cuda":
+        values = to_host(values)
+    is_there = is_array(values) and device_of(values) == device
+    if is_there and type(values).__base__ is not np.ndarray:
         return values.astype(dtype or values.dtype, order="C")
     return library(device).array(values, dtype=dtype, order="C")
 
 
 def to_host(values: Any) -> np.ndarray:
     """The values as a NumPy array, copied only from a GPU (which means waiting for it)."""
-    if type(values) in _gpu_arrays:
+    if device_of(values) == "cuda":
         return values.get()
     return values if isinstance(values, np.ndarray) else np.asarray(values)
 
@@ -112,5 +150,5 @@ def get_device() -> str:
 
 def synchronize() -> None:
     """Wait for the GPU, if one is in use, to finish its queue. Call it before reading a clock."""
-    if _gpu_arrays:
-        _cupy().cuda.get_current_stream().synchronize()
+    if gpu_in_use():
+        cupy().cuda.get_current_stream().synchronize()

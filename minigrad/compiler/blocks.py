@@ -15,10 +15,20 @@ from minigrad.compiler.layouts import Layout, dense, strided
 class Block:
     """Its contents are `pieces`, which don't overlap, written over `under`."""
 
-    __slots__ = ("__weakref__", "base", "graph", "outside", "pieces", "taken", "trace", "under")
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "device",
+        "graph",
+        "outside",
+        "pieces",
+        "taken",
+        "trace",
+        "under",
+    )
 
-    def __init__(self, trace: Any, value: Value, outside: np.ndarray | None = None) -> None:
-        self.trace, self.under = trace, value
+    def __init__(self, trace: Any, value: Value, device: str, outside: Any = None) -> None:
+        self.trace, self.under, self.device = trace, value, device
         self.graph: Graph = trace.graph
         self.outside = outside  # the real array that it stands for, if there is one
         self.base = outside  # its real memory: for the others, only once the trace has stopped

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from minigrad.compiler.ir import Graph
+from minigrad.compiler.ir import Graph, Unsupported
 from minigrad.compiler.recording import FAILED, MISS, Recording
 from minigrad.core import random
 from minigrad.core.modes import mode
@@ -100,7 +100,7 @@ class Dispatcher:
             self.setbacks += 1
 
     def _may_record(self) -> bool:
-        if _back_end() is None:
+        if not _has_llvm():
             self.reason = "llvmlite is not installed"
             return False
         if (
@@ -128,42 +128,40 @@ class Dispatcher:
         self.in_a_row, self.waited = self.in_a_row + 1, 0
         recording = Recording(self.graph, self.seen, self.title, Compiled)
         recording.run(self.function, args, kwargs, earlier.ran if earlier else None)
-        trace, rng = recording.trace, random.generator().bit_generator
+        trace = recording.trace
         if not trace.stopped and earlier and earlier.key != recording.key:
             self.variants.remove(earlier)
             recording.abandon("two calls that were alike did different things", undone=True)
         if not trace.stopped:
             self.confirmed |= recording.key in self.programs or not any(recording.ran.values())
-            variant, drawn = self._variant(recording), rng.state
-            rng.state = recording.random_state if variant.draws else drawn
-            result = self._replay(variant, args, kwargs)
-            if result is not MISS and result is not FAILED:
-                recording.finish()
-                others = [v for v in self.variants if v is not earlier]
-                self.variants = [variant, *others[:MOST_PROGRAMS]]
-                self.setbacks += trace.is_narrow
-                self.compiled_calls += 1
-                return result
-            rng.state = drawn
-            recording.abandon(
-                "a condition hangs on rounding, or on memory that is shared", undone=True
-            )
+            try:
+                return self._first_replay(recording, earlier, args, kwargs)
+            except Unsupported as error:
+                recording.abandon(str(error), undone=True)
         self.reason = trace.stopped
         self.plain_calls += 1
         self.setbacks += 1
         return recording.result
 
+    def _first_replay(self, recording: Recording, earlier: Any, args: tuple, kwargs: dict) -> Any:
+        variant, rng = self._variant(recording), random.generator().bit_generator
+        drawn = rng.state
+        rng.state = recording.random_state if variant.draws else drawn
+        result = self._replay(variant, args, kwargs)
+        if result is MISS or result is FAILED:
+            rng.state = drawn
+            raise Unsupported("a condition hangs on rounding, or on memory that is shared")
+        recording.finish()
+        others = [v for v in self.variants if v is not earlier]
+        self.variants = [variant, *others[:MOST_PROGRAMS]]
+        self.setbacks += recording.trace.is_narrow
+        self.compiled_calls += 1
+        return result
+
     def _variant(self, recording: Recording) -> Variant:
         key, trace = recording.key, recording.trace
         if key not in self.programs:
-            self.programs[key] = _back_end().Program(
-                self.graph,
-                recording.inputs,
-                recording.outputs,
-                recording.updates,
-                recording.assumptions,
-                keep=recording.tape.is_used,
-            )
+            self.programs[key] = _program_for(self.graph, recording)
         lines = list(trace.assumptions.values())
         return Variant(
             recording.replay,
@@ -262,13 +260,22 @@ def _no_collection() -> Iterator[None]:
 
 
 @functools.cache
-def _back_end() -> Any:
-    """The stages from the graph on, which load LLVM; or None, where llvmlite has no wheel."""
+def _has_llvm() -> bool:
     try:
         importlib.import_module("llvmlite.binding")
     except (ImportError, OSError):
-        return None
-    return importlib.import_module("minigrad.compiler.program")
+        return False
+    return True
+
+
+def _program_for(graph: Graph, call: Recording) -> Any:
+    """The back ends are imported only now, as they load LLVM."""
+    job = graph, call.inputs, call.outputs, call.updates, call.assumptions, call.tape.is_used
+    if "cuda" in call.devices:
+        return importlib.import_module("minigrad.compiler.gpu.program").GpuProgram(
+            *job, call.devices
+        )
+    return importlib.import_module("minigrad.compiler.cpu.program").CpuProgram(*job)
 
 
 def _unlock() -> None:

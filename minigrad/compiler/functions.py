@@ -1,7 +1,4 @@
-"""NumPy's functions, in terms of the primitives. Each mimics the shapes and dtypes of the original.
-
-Raising `Unsupported()` leaves a call to NumPy; with a reason, it stops the trace.
-"""
+"""NumPy's functions, in terms of the primitives. Each mimics the original's shapes and dtypes."""
 
 import functools
 import inspect
@@ -11,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from minigrad import backend
 from minigrad.compiler import layouts
 from minigrad.compiler.interpreter import Call, Hole, map_leaves
-from minigrad.compiler.ir import BOOL, INT64, Value, broadcast_shapes
+from minigrad.compiler.ir import BOOL, INT64, Unsupported, Value, broadcast_shapes
 from minigrad.compiler.layouts import dense
 from minigrad.compiler.tracers import Number, Tracer, fixed
 
@@ -38,10 +36,6 @@ ON_BOOLEANS = {
     "logical_not": "invert",
 }
 HANDLERS: dict[Callable, Handler] = {}
-
-
-class Unsupported(Exception):
-    pass
 
 
 def record(trace: Trace, function: Callable, args: tuple, kwargs: dict) -> Any:
@@ -203,6 +197,11 @@ def _astype(trace: Trace, x: Any, dtype: Any, order: str = "K", *, copy: bool = 
     if not copy and x.dtype == dtype:
         return x
     return trace.new(trace.graph.cast(trace.lift(x), _dtype(dtype)))
+
+
+@handles(backend.copy_to)
+def _copy_to(trace: Trace, x: Any, device: str, dtype: Any) -> Tracer:
+    return trace.new(trace.graph.cast(trace.lift(x), _dtype(dtype or x.dtype)), device=device)
 
 
 @handles("copy")

@@ -10,14 +10,13 @@ from minigrad.compiler import layouts
 from minigrad.compiler.functions import (
     HANDLERS,
     Trace,
-    Unsupported,
     converted,
     handles,
     kind_of,
     nonempty,
     viewed,
 )
-from minigrad.compiler.ir import BOOL, INT64, Value, broadcast_shapes
+from minigrad.compiler.ir import BOOL, INT64, Unsupported, Value, broadcast_shapes
 from minigrad.compiler.layouts import Layout
 from minigrad.compiler.tracers import Tracer, fixed
 
@@ -160,7 +159,7 @@ HANDLERS[np.ndarray.fill] = lambda trace, x, number: _setitem(trace, x, ..., num
 @handles(np.add.at)
 def _add_at(trace: Trace, x: Any, index: Any, values: Any) -> None:
     index = _index(index)
-    if _is_basic(index) or kind_of(values) != x.dtype or x.dtype == BOOL:
+    if _is_basic(index) or kind_of(values) != x.dtype or x.dtype.kind != "f":
         raise Unsupported
     graph, total = trace.graph, trace.graph.dense(nonempty(trace, x))
     layout, offsets = _positions(trace, total.layout, index)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.compiler.ir import Graph, Value, ancestors, elementwise
 from minigrad.compiler.layouts import Layout, strided
 
@@ -33,8 +34,16 @@ class Call:
         def fill(arg: Any) -> Any:
             return arrays[arg.index] if isinstance(arg, Hole) else arg
 
-        result = self.function(*map_leaves(fill, self.args), **map_leaves(fill, self.kwargs))
+        result = called(self.function, self.args, self.kwargs, fill)
         return result if self.part is None else result[self.part]
+
+
+def called(function: Callable, args: tuple, kwargs: dict, fill: Callable[[Any], Any]) -> Any:
+    """`function` of the arguments, filled in. A method of NumPy's arrays stands for CuPy's too."""
+    args, kwargs = map_leaves(fill, args), map_leaves(fill, kwargs)
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+    return function(*args, **kwargs)
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -47,10 +56,13 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def evaluate(graph: Graph, wanted: Sequence[Value], known: dict[Value, Any]) -> list[np.ndarray]:
-    """The wanted values, given the inputs among those known. Others are dropped once used."""
+    """The wanted values, given the inputs among those known. Others are dropped once used.
+
+    They are on the host, wherever the inputs are.
+    """
     order = ancestors(wanted, known)
     uses = Counter([*wanted, *(arg for value in order for arg in value.args)])
-    found = dict(known)
+    found = {value: backend.to_host(known[value]) for value in uses if value in known}
     with np.errstate(all="ignore"):
         for value in order:
             found[value] = np.asarray(_compute(graph, value, [found[arg] for arg in value.args]))

@@ -35,6 +35,10 @@ BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 broadcast_shapes = functools.lru_cache(maxsize=4096)(np.broadcast_shapes)
 
 
+class Unsupported(Exception):
+    """With a reason, the function runs plainly. With none, just one call is left to NumPy."""
+
+
 class Value:
     __slots__ = ("args", "attr", "dtype", "op", "order", "shape")
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad import backend
+
 Shape = tuple[int, ...]
 
 DATA_POINTER = object.__basicsize__  # where an array object keeps it, as NumPy's C interface says
@@ -64,10 +66,17 @@ def address(array: np.ndarray) -> int:
 def strided(block: np.ndarray, layout: Layout) -> np.ndarray:
     """The view of a dense array that a layout describes."""
     shape, offset, strides = layout
+    steps = [stride * block.itemsize for stride in strides]
+    if backend.device_of(block) == "cuda":
+        return _as_strided(block.reshape(-1)[offset:], shape, steps)
     if 0 in shape:
         return np.empty(shape, block.dtype)
-    size = block.itemsize
-    return np.ndarray(shape, block.dtype, block, offset * size, [s * size for s in strides])
+    return np.ndarray(shape, block.dtype, block, offset * block.itemsize, steps)
+
+
+def _as_strided(array: Any, shape: Shape, strides: Any) -> Any:
+    library = np if backend.device_of(array) == "cpu" else backend.cupy()
+    return library.lib.stride_tricks.as_strided(array, shape, strides)
 
 
 def changed(layout: Layout, change: Callable[[np.ndarray], Any]) -> Layout:
@@ -113,7 +122,7 @@ def span(array: np.ndarray) -> np.ndarray:
     """All the memory from an array's lowest element to its highest, as a vector."""
     ascending = array[tuple(slice(None, None, -1 if s < 0 else 1) for s in array.strides)]
     length = layout_of(array).bounds[1]
-    return np.lib.stride_tricks.as_strided(ascending, (length,), (array.itemsize,))
+    return _as_strided(ascending, (length,), (array.itemsize,))
 
 
 def collapsed(shape: Shape, strides: list[Shape], apart: Shape = ()) -> tuple[list[int], list[Any]]:

@@ -3,9 +3,8 @@
 import itertools
 from collections import Counter
 
-from minigrad.compiler import loops
-from minigrad.compiler.calls import Call
-from minigrad.compiler.schedule import domain, width
+from minigrad.compiler.calls import SINKS, Step, steps_of
+from minigrad.compiler.schedule import Kernel, Schedule
 
 SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "right_shift": ">>"}
 SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
@@ -25,56 +24,52 @@ REDUCTIONS = {
 }
 
 
-def describe(calls: list[Call], phases: int, threads: int, size: int) -> str:
+def describe(schedule: Schedule, summary: str, size: int) -> str:
     """Each kernel once, in the order of its first call."""
-    kernels = Counter(map(describe_call, calls))
+    kernels = Counter(describe_kernel(kernel, schedule) for kernel in schedule.kernels)
     lines = [
-        f"{len(calls):,} calls of {len(kernels)} kernels, in {phases:,} phases on {threads} "
-        f"thread{'s' * (threads > 1)}, with {size / 1e6:.1f} MB of working memory",
+        f"{kernels.total():,} calls of {len(kernels)} kernels, in {summary}, "
+        f"with {size / 1e6:.1f} MB of working memory",
         *(f"\n{count} × {text}" for text, count in kernels.items()),
     ]
     return "\n".join(lines)
 
 
-def describe_call(call: Call) -> str:
-    members = list(call.kernel.members)
-    value = members[0]
+def describe_kernel(kernel: Kernel, schedule: Schedule) -> str:
+    value = kernel.value
     if value.op == "call":
         return f"NumPy's {value.attr.function.__name__}, which gives {value.shape}"
     if value.op == "pack":
         return f"pack {value.args[0].shape} for the products that reuse it"
     if value.op == "matmul":
-        a = value.args[0]
-        b = (a.shape[-1], value.attr.columns) if value.attr.packed else value.args[1].shape
-        return f"product {a.shape} @ {b}" + ", plus a matrix" * (len(value.args) > 2)
-    assert call.recipe
-    shape = (*domain(value)[:-1], max(map(width, members)))
-    return "\n    ".join([f"loop over {shape}", *_formulas(call)])
+        a, b, *added = value.args
+        b = b.args[0] if b.op == "pack" else b
+        return f"product {a.shape} @ {b.shape}" + ", plus a matrix" * len(added)
+    shape, steps = steps_of(kernel, schedule)
+    return "\n    ".join([f"loop over {shape}", *_formulas(steps)])
 
 
-def _formulas(call: Call) -> list[str]:
+def _formulas(steps: list[Step]) -> list[str]:
     """Loads are x0, x1, ...; what is stored, y0, y1, ...; and what is used twice, t0, t1, ...."""
-    assert call.recipe
-    steps: tuple[loops.Step, ...] = call.recipe[1]
     uses = Counter(arg for step in steps for arg in step.args)
     names = {letter: map(f"{letter}{{}}".format, itertools.count()) for letter in "xyt"}
-    constants, lines = iter(call.constants), []
+    lines: list[str] = []
     texts: list[str] = []
     for i, step in enumerate(steps):
         args = [texts[arg] for arg in step.args]
         bare = [_bare(arg) for arg in args]
         if step.op in ("literal", "const"):
-            text = f"{step.detail if step.op == 'literal' else next(constants):.6g}"
+            text = f"{step.detail:.6g}"
         elif step.op in ("load", "iota", "gather"):
             text = (
                 "position"
                 if step.op == "iota"
                 else next(names["x"]) + "".join(f"[{a}]" for a in bare)
             )
-        elif step.op in ("store", "add_at", "carry"):
+        elif step.op in SINKS:
             text = next(names["y"])
             if step.op == "carry":
-                lines.append(f"{text} = {REDUCTIONS[step.detail[0]]} across rows of {bare[0]}")
+                lines.append(f"{text} = {REDUCTIONS[step.detail.attr[0]]} across rows of {bare[0]}")
             else:
                 lines.append(
                     f"{text} = {bare[0]}"

@@ -27,7 +27,7 @@ class Plan:
         last = {access.owner: call for call in calls for access in call.accesses}
         for call in calls:
             accesses = [(access, _sharing(call, access)) for access in call.accesses]
-            if not self.phases or self._must_wait(call, accesses):
+            if not self.phases or self.must_wait(call, accesses):
                 self._next_phase()
             self.phases[-1].append(call)
             dying = {
@@ -47,7 +47,7 @@ class Plan:
             for owner in dying:
                 self.released[sizes[owner], self.touched[owner][0]].append(self.offsets[owner])
 
-    def _must_wait(self, call: Call, accesses: list[tuple[Access, Any]]) -> bool:
+    def must_wait(self, call: Call, accesses: list[tuple[Access, Any]]) -> bool:
         before = self.phases[-1][-1]
         if (
             call.recipe is None

@@ -21,7 +21,8 @@ HELPERS = {"contextlib", "functools", "weakref", "_weakrefset", "abc", "enum", "
 HELPERS |= {"collections", "typing", "dataclasses", "inspect", "linecache", "sysconfig", "minigrad"}
 # These are written in C, where a stand-in doesn't pass for the real thing.
 NEED_REAL_VALUES = {"shuffle", "default_rng", "RandomState", "SeedSequence", "json", "errstate"}
-ENGINE = ("minigrad.core", "minigrad.ops", "minigrad.compiler", "minigrad.backend", "numpy")
+NEED_REAL_VALUES |= {"cupy", "cupyx"}
+ENGINE = ("minigrad.core", "minigrad.ops", "minigrad.compiler", "minigrad.backend", "numpy", "cupy")
 
 
 def _is_pure(function: Any) -> bool:

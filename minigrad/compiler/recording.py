@@ -13,6 +13,7 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.compiler import layouts, purity
+from minigrad.compiler.gpu_library import GpuLibrary
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.interpreter import map_leaves
 from minigrad.compiler.ir import Graph, Value, ancestors
@@ -20,7 +21,7 @@ from minigrad.compiler.standins import StandIns
 from minigrad.compiler.surroundings import MISSING, Place, is_plain
 from minigrad.compiler.tape import Tape
 from minigrad.compiler.trace import Trace
-from minigrad.compiler.tracers import Number, Tracer, current
+from minigrad.compiler.tracers import Number, Tracer, current, is_real_array
 from minigrad.core import random, versions
 from minigrad.core.graph import clock
 from minigrad.core.modes import Event, mode, scope, using
@@ -82,8 +83,8 @@ class Recording:
         self.random_state = random.generator().bit_generator.state
         try:
             self.stand_ins.put_in(self.roots)
-            if self.stand_ins.on_gpu:
-                self.trace.stop("no code is generated for the GPU", self.name)
+            if self.stand_ins.from_cupy:
+                self.trace.stop(f"it uses CuPy itself, as {self.stand_ins.from_cupy}", self.name)
                 self.stand_ins.restore()
             watching = purity.watching(self.trace, functools.cache(self.stand_ins.settle))
             self._call(watching if ran is None else contextlib.nullcontext(ran))
@@ -104,6 +105,7 @@ class Recording:
         def call() -> None:
             current.set(self.trace)
             random.drawer.set(self.trace.draw)
+            backend.cupy_stand_in.set(GpuLibrary(self.trace))
             scope.set(())  # or the recording would keep the caller's modules alive
             with using(fusing=False, observers=(self._observe,)), watching as self.ran:
                 self.result = self.roots["function"](*self.roots["args"], **self.roots["kwargs"])
@@ -116,7 +118,7 @@ class Recording:
         if event.phase == "backward":
             self.ops[event.op] = None
         for arg in event.args:
-            if type(arg) is np.ndarray:
+            if is_real_array(arg):
                 self.met[id(arg)] = arg
 
     def abandon(self, reason: str, undone: bool = False) -> None:
@@ -135,7 +137,8 @@ class Recording:
         self.stand_ins.restore()
         guards = self.guards = Guards(self.stand_ins, self.source, self.ran)
         guards.learn(place.key for place, _ in self.assigned if type(place.key) is str)
-        guards.require(f"mode.get().recording is {mode.get().recording} and get_device() == 'cpu'")
+        guards.require(f"mode.get().recording is {mode.get().recording}")
+        guards.require(f"get_device() == {backend.get_device()!r}")
         guards.require(f"get_num_threads() == {get_num_threads()}")
         guards.roots(self.roots)
         for op in self.ops:
@@ -150,13 +153,15 @@ class Recording:
         result = self._rebuilt(self.result)
         self.updates = {v: b.value for v, b in trace.inputs.items() if b.value is not v}
         self._check_nothing_escaped()
-        self.outputs = list(self.source.outputs)
+        self.outputs = [value for value, _ in self.source.outputs]
         self.assumptions = list(trace.assumptions)
         wanted = [*self.outputs, *self.assumptions, *self.updates, *self.updates.values()]
         wanted += self.tape.values()
         self.inputs = [value for value in ancestors(wanted) if value.op == "input"]
+        self.devices = [trace.inputs[v].device if v in trace.inputs else "cpu" for v in self.inputs]
+        self.devices += [device for _, device in self.source.outputs]
         counts = len(self.inputs), len(self.outputs), len(self.assumptions), self.tape.is_used
-        self.key = (*self.inputs, *wanted, *counts, get_num_threads())  # one program for each
+        self.key = (*self.inputs, *wanted, *counts, *self.devices, get_num_threads())
         if problem := self.tape.close(self.inputs, self.updates, self.stand_ins.tracers):
             raise CannotReplay(problem)
         self._guard_hidden_tensors()
@@ -191,7 +196,7 @@ class Recording:
             return self.made.get(id(value)) or self.guards.variables[id(value)]
         if is_plain(value) and not isinstance(value, tuple):
             return self.source.constant(value)
-        if type(value) is np.ndarray or type(value) is Tensor:
+        if is_real_array(value) or type(value) is Tensor:
             expression = self._tensor(value) if isinstance(value, Tensor) else self._array(value)
         elif type(value) is dict:
             pairs = [f"{self._rebuilt(k)}: {self._rebuilt(v)}" for k, v in value.items()]
@@ -213,24 +218,24 @@ class Recording:
         if not trace.owns(array):
             if id(array) in self.met and self.met[id(array)].base is not None:
                 raise CannotReplay("it hands out a view of an array that it wasn't given")
-            return self.source.output(trace.graph.copy(trace.lift(array)))
+            return self.source.output(trace.graph.copy(trace.lift(array)), backend.device_of(array))
         block = array.block
         self.expected.add(block)
         if block.outside is not None:
             (value,) = [value for value, own in trace.inputs.items() if own is block]
             whole = self._input(value)
         elif array.size < block.under.size:  # a part, such as a last state, needn't keep the rest
-            return self._output_for((block, array.layout), trace.lift(array))
+            return self._output_for((block, array.layout), trace.lift(array), block.device)
         else:
-            whole = self._output_for(block, block.value)
+            whole = self._output_for(block, block.value, block.device)
         is_whole = array.layout == layouts.dense(block.under.shape)
         return whole if is_whole else f"strided({whole}, {self.source.constant(array.layout)})"
 
-    def _output_for(self, owner: Any, value: Value) -> str:
+    def _output_for(self, owner: Any, value: Value, device: str) -> str:
         """Equal values are one value to the graph, but two arrays must not share memory."""
         while self.owners.setdefault(value, owner) != owner:
             value = self.trace.graph.copy(value)
-        return self.source.output(value)
+        return self.source.output(value, device)
 
     def _tensor(self, tensor: Tensor) -> str:
         array = self._array(tensor.array)
@@ -297,11 +302,15 @@ class Recording:
         arrays = {v: text.removeprefix("span(").rstrip(")") for v, text in inputs.items()}
         written = [arrays[value] for value in self.updates]
         read = [x for v, x in arrays.items() if v in self.trace.inputs and v not in self.updates]
-        blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in written)
+        if "cuda" in self.devices:
+            blocks, checked = "".join(f"block({x}), " for x in written), []
+        else:  # the same, but sooner for the usual array
+            blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in written)
+            checked = written
         return [
             f"written = {{{blocks}}}",
             f"if len(written) < {len(written)}: return MISS",
-            *[f"if not {x}.flags.writeable: return MISS" for x in written],
+            *[f"if not {x}.flags.writeable: return MISS" for x in checked],
             f"if not written.isdisjoint(map(block, [{', '.join(read)}])): return MISS",
         ]
 

@@ -29,6 +29,11 @@ class Kernel:
     stored: dict[Value, None] = field(default_factory=dict)  # those of them that it writes
     is_final: bool = False  # whether it updates inputs
 
+    @property
+    def value(self) -> Value:
+        """The root that it was made for."""
+        return next(iter(self.members))
+
 
 def domain(value: Value) -> Shape:
     """The shape that is looped over to compute a value."""
@@ -46,15 +51,23 @@ def width(value: Value) -> int:
 
 
 class Schedule:
-    """`updates` are stores into the inputs. They come last, when nothing can go wrong any more."""
+    """`updates` are stores into the inputs. They come last, when nothing can go wrong any more.
 
-    def __init__(self, results: Sequence[Value], updates: Sequence[Value], keep: bool) -> None:
-        self.results, self.updates = results, set(updates)
+    A GPU's threads share rows and columns differently, so there what is carried across rows has a
+    loop of its own; and a product, which cuBLAS writes, is dense.
+    """
+
+    def __init__(
+        self, results: Sequence[Value], updates: Sequence[Value], keep: bool, for_gpu: bool
+    ) -> None:
+        self.results, self.updates, self.for_gpu = results, set(updates), for_gpu
         self.order = ancestors([*results, *updates])
         self.homes: dict[Value, tuple[Any, Layout]] = {}
         self.elided: set[Value] = set()
         self._find_homes(keep)
         self.cuts: set[Value] = set()  # values that are stored just so that a loop can end there
+        for carried in [value.args[0] for value in self.order if for_gpu and across_rows(value)]:
+            self.cuts.add(carried.args[0] if carried.op == "cast" else carried)
         self._fuse()
         while self._cut_long_loops() or self._protect_old_values():
             self._fuse()
@@ -87,7 +100,8 @@ class Schedule:
             is_only_use = uses[base] == uses[piece] == 1
             if home is None or not (last or (is_only_use and not keep)):
                 continue
-            has_rows = home.strides[-1:] == (1,) and base.op != "partial" and base.op != "call"
+            is_whole = base.op in ("partial", "call") or (self.for_gpu and base.op == "matmul")
+            has_rows = home.strides[-1:] == (1,) and not is_whole
             if home.is_dense or (has_rows and (is_only_use or not viewed[base])):
                 self.homes[base] = owner, home
                 self.elided.add(store)
@@ -152,8 +166,8 @@ class Schedule:
         loaded = self._pull_in_arguments(kernel, root)
         shape = (*domain(root)[:-1], max(map(width, kernel.members)))
         large = [v for v in [*kernel.members, *loaded] if v.shape == shape and v.base.op != "const"]
-        if root.op in ("add_at", "scan"):  # threads may not be able to share it, so it stays apart
-            large = []
+        if root.op in ("add_at", "scan") or (self.for_gpu and across_rows(root)):
+            large = []  # threads can't share it as they do the others, so it stays apart
         self.kernels.append(kernel)
         for other in dict.fromkeys(loops[value] for value in large if value in loops):
             overlaps = not other.members.keys().isdisjoint(kernel.members)

@@ -34,7 +34,7 @@ class Source:
         self.before: list[str] = []
         self.after: list[str] = []
         self.names: dict[str, Any] = {}
-        self.outputs: dict[Value, str] = {}  # what the program is to give
+        self.outputs: dict[tuple[Value, str], str] = {}  # what the program is to give, and where
         self.draws = 0
         self.lates: dict[str, Callable] = {}  # how to find each number that is known only after it
         self._defined: dict[str, str] = {}
@@ -77,17 +77,17 @@ class Source:
         self.before.append(f"r{self.draws} = {self.constant(function)}(rng)")
         return f"r{self.draws}"
 
-    def output(self, value: Value) -> str:
-        return self.outputs.setdefault(value, f"o{len(self.outputs)}")
+    def output(self, value: Value, device: str) -> str:
+        return self.outputs.setdefault((value, device), f"o{len(self.outputs)}")
 
 
 @functools.cache
 def is_library(module: str, file: str) -> bool:
-    """Whether code is ours, NumPy's or Python's, and so known not to change between calls."""
+    """Whether code is ours, NumPy's, CuPy's or Python's, and so won't change between calls."""
     standard = (
         file.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in file
     )
-    return standard or module.partition(".")[0] in ("minigrad", "numpy", "builtins")
+    return standard or module.partition(".")[0] in ("minigrad", "numpy", "cupy", "builtins")
 
 
 def users_line(frame: Any = None) -> str:

@@ -4,12 +4,11 @@ import pickle
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from minigrad import backend
 from minigrad.compiler import leftovers
 from minigrad.compiler.surroundings import (
     ATOMS,
@@ -25,7 +24,7 @@ from minigrad.compiler.surroundings import (
     mentioned,
 )
 from minigrad.compiler.trace import DTYPES, Trace
-from minigrad.compiler.tracers import Number, Tracer
+from minigrad.compiler.tracers import Number, Tracer, is_real_array
 from minigrad.nn.module import Module
 from minigrad.optim.optimizer import Optimizer
 
@@ -43,7 +42,7 @@ class StandIns(Walk):
         self.contents: list[tuple[str, Any, Any]] = []  # what has no places, with a snapshot
         self.optimizers: list[str] = []  # their paths
         self.frozen: list[str] = []  # the paths of places that can't be assigned
-        self.on_gpu = backend.get_device() != "cpu"
+        self.from_cupy = ""  # the path of something of CuPy's, which would refuse stand-ins
 
     def put_in(self, roots: dict[str, Any]) -> None:
         self.snapshot("np.random", np.random.mtrand._rand)
@@ -72,7 +71,7 @@ class StandIns(Walk):
         if isinstance(value, ATOMS):
             self.learn([value] if type(value) is str else [])
             return value
-        if type(value) is np.ndarray and value.dtype in DTYPES and value.flags.aligned:
+        if is_real_array(value) and value.dtype in DTYPES and getattr(value.flags, "aligned", True):
             if id(value) not in self.tracers:
                 self.objects[id(value)] = value
                 self.tracers[id(value)] = self.trace.input(path, value)
@@ -101,7 +100,11 @@ class StandIns(Walk):
         return self.numbers.setdefault((id(place.owner), place.key), number)
 
     def _explore(self, value: Any, path: str) -> None:
-        self.on_gpu |= backend.device_of(value) != "cpu"
+        owner = value if isinstance(value, type | FunctionType) else type(value)
+        module = value.__name__ if isinstance(value, ModuleType) else owner.__module__
+        if str(module).startswith("cupy"):
+            self.from_cupy = path
+            return
         if isinstance(value, Optimizer):  # all its settings are likely to be scheduled
             self.optimizers.append(f"{path}.")
         if isinstance(value, FunctionType):

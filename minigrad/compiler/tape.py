@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.backend import raw
 from minigrad.compiler import layouts
 from minigrad.compiler.interpreter import Hole, evaluate, map_leaves
@@ -26,13 +27,20 @@ MOST_RESULTS = 16  # each has a backward program of its own
 RESULT = object()  # owns a leaf that is no input of the program, but one of its results
 
 
+class Held(NamedTuple):
+    """An array that a node held."""
+
+    value: Value
+    device: str
+
+
 class Step(NamedTuple):
     """A recorded node, with values in place of its arrays."""
 
     node: Node  # which has been freed
     args: list
     parents: list  # for each argument: a Step's node, the index of a leaf, or None
-    out: Value
+    out: Held
 
 
 class Saved(NamedTuple):
@@ -75,7 +83,7 @@ class Tape:
         for node in self._nodes(tensor):
             node.free()
             node.args = [
-                Freed(a.shape, a.dtype) if isinstance(a, np.ndarray) else map_leaves(blank, a)
+                Freed(a.shape, a.dtype) if backend.is_array(a) else map_leaves(blank, a)
                 for a in node.args
             ]
             for i, parent in enumerate(node.parents):
@@ -93,11 +101,11 @@ class Tape:
             elif type(arg) is Number and not arg.late:
                 self.numbers += [arg] * all(arg is not each for each in self.numbers)
                 return Hole(next(i for i, each in enumerate(self.numbers) if each is arg))
-            elif isinstance(arg, np.ndarray):
+            elif backend.is_array(arg):
                 self.constants.add(id(arg))
-            return (
-                self.trace.lift(arg) if type(arg) is Number or isinstance(arg, np.ndarray) else arg
-            )
+            if type(arg) is Number or backend.is_array(arg):
+                return Held(self.trace.lift(arg), backend.device_of(arg))
+            return arg
 
         nodes = self._nodes(tensor)
         for node in [node for node in nodes if node not in self.steps]:
@@ -182,7 +190,8 @@ class Result:
         self.leaves = list(dict.fromkeys(p for s in steps for p in s.parents if type(p) is int))
         found: list[Any] = []
         map_leaves(found.append, [[step.args, step.node.kwargs, step.out] for step in steps])
-        self.values = list(dict.fromkeys(each for each in found if type(each) is Value))
+        self.held = list(dict.fromkeys(each for each in found if type(each) is Held))
+        self.values = [each.value for each in self.held]
         self.ops = list({step.node.op: None for step in steps if not step.node.op.built_in})
         self.op = Fused(self.run_plainly)
         self.op.name, self.op.built_in, self.op.always_opened = tape.name, True, True
@@ -199,7 +208,7 @@ class Result:
         parents = [x.node or x for x in leaves] + [None] * (len(args) + len(siblings) - len(leaves))
         node = Node(self.op, [*args, *siblings], {}, parents, out, scope.get())
         program, memory = saved.program, saved.memory
-        node.vjp = lambda grad: self.backward(program, self.ops, np.asarray(grad), args, memory)
+        node.vjp = lambda grad: self.backward(program, self.ops, _as_array(grad), args, memory)
         return Tensor(out, True, node)
 
     def _given(self, args: Any) -> tuple[dict[Value, Any], Any]:
@@ -218,8 +227,12 @@ class Result:
             map_leaves(
                 found.append, [a for a, p in zip(step.args, step.parents, strict=True) if p is None]
             )
-        needed = [each for each in found if type(each) is Value]
-        arrays = dict(zip(needed, evaluate(self.tape.graph, needed, known), strict=True))
+        needed = [each for each in found if type(each) is Held]
+        values = evaluate(self.tape.graph, [each.value for each in needed], known)
+        arrays = {
+            each: x if each.device == "cpu" else backend.copy_to(x, each.device)
+            for each, x in zip(needed, values, strict=True)
+        }
         made: dict[Any, Any] = dict(zip(self.leaves, args, strict=False))
         for node, given, parents, _ in self.steps:
             filled = [
@@ -255,7 +268,7 @@ class Result:
         for value, (i, layout) in program.stored().items():
             new[value] = trace.graph.view(trace.lift(memory[i]), layout)
         substitute(trace.graph, self.values, {}, new)
-        arrays = {value: trace.new(new[value]) for value in self.values}
+        arrays = {each: trace.new(new[each.value], device=each.device) for each in self.held}
         made: dict[Any, Any] = dict(zip(self.leaves, leaves, strict=True))
         for node, given, parents, out in self.steps:
             filled, kwargs = _filled([given, node.kwargs], arrays, numbers)
@@ -265,10 +278,14 @@ class Result:
         return made[self.steps[-1].node]
 
 
+def _as_array(grad: Any) -> Any:
+    return grad if backend.is_array(grad) else np.asarray(grad)
+
+
 def _filled(tree: Any, arrays: dict, numbers: Any) -> Any:
     def fill(arg: Any) -> Any:
         return (
-            arrays[arg] if type(arg) is Value else numbers[arg.index] if type(arg) is Hole else arg
+            arrays[arg] if type(arg) is Held else numbers[arg.index] if type(arg) is Hole else arg
         )
 
     return map_leaves(fill, tree)

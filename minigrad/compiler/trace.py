@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.compiler import functions, indexing, layouts  # noqa: F401 (indexing adds its handlers)
 from minigrad.compiler.blocks import Block
-from minigrad.compiler.functions import Unsupported
-from minigrad.compiler.interpreter import Call, Hole, evaluate, map_leaves
-from minigrad.compiler.ir import BOOL, Graph, Value
+from minigrad.compiler.interpreter import Call, Hole, called, evaluate, map_leaves
+from minigrad.compiler.ir import BOOL, Graph, Unsupported, Value
 from minigrad.compiler.layouts import Layout, dense
 from minigrad.compiler.source import Source, users_line
 from minigrad.compiler.tracers import Number, Tracer, fixed, real
@@ -34,6 +34,7 @@ class Trace:
         self.graph, self.thread = graph, threading.get_ident()
         self.stopped = ""  # why, and where
         self.is_narrow = False  # whether it holds for just one value of a float that varies
+        self.device = "cpu"  # of the results of the call that is being recorded
         self.made: list[weakref.ref[Block]] = []
         self.inputs: dict[Value, Block] = {}
         self.known: dict[Value, Any] = {}  # real values: the inputs', and any that were needed
@@ -49,13 +50,16 @@ class Trace:
         is_dense = array.flags.c_contiguous
         memory = array if is_dense else layouts.span(array)
         value = self.graph.make("input", (), memory.shape, memory.dtype, name)
-        block = self.inputs[value] = Block(self, value, memory)
+        block = self.inputs[value] = Block(self, value, backend.device_of(array), memory)
         self.known[value] = memory
         return Tracer(block, dense(array.shape) if is_dense else layouts.layout_of(array))
 
-    def new(self, value: Value, is_scalar: bool = False) -> Tracer:
+    def new(self, value: Value, is_scalar: bool = False, device: str = "") -> Tracer:
         """The stand-in for a new array. NumPy gives a scalar where a result has no axes."""
-        return Tracer(Block(self, value), dense(value.shape), is_scalar and not value.shape)
+        block = Block(self, value, device or self.device)
+        return Tracer(
+            block, dense(value.shape), is_scalar and not value.shape and block.device == "cpu"
+        )
 
     @property
     def blocks(self) -> list[Block]:
@@ -74,7 +78,7 @@ class Trace:
         x = real(x)
         if isinstance(x, list | tuple):
             x = map_leaves(fixed, x)
-        array = np.asarray(x)
+        array = np.asarray(backend.to_host(x))
         if array.dtype not in DTYPES or (type(x) is not np.ndarray and isinstance(x, np.ndarray)):
             raise Unsupported
         return self.graph.constant(array) if array.ndim else self.graph.const(array, array.dtype)
@@ -106,7 +110,7 @@ class Trace:
         memory = x.block.outside
         if memory is not None and x.block.under.op == "input" and not x.block.pieces:
             blocks = [versions.block(b.outside) for b in self.inputs.values()]
-            if blocks.count(versions.block(memory)) > 1 or not memory.flags.writeable:
+            if blocks.count(versions.block(memory)) > 1 or not is_writeable(memory):
                 raise Unsupported("it changes an array that shares memory with another")
         x.block.write(x.layout, self.graph.broadcast(self.graph.cast(value, x.dtype), x.shape))
 
@@ -119,7 +123,7 @@ class Trace:
         return found
 
     def contents(self, block: Block) -> np.ndarray:
-        return np.array(self.evaluate(block.value)[0], order="C")
+        return _new_array(self.evaluate(block.value)[0], block.device)
 
     def assume(self, condition: Value) -> bool:
         """Whether all of a condition is true now. A call in which that differs runs plainly."""
@@ -140,7 +144,8 @@ class Trace:
         blocks = [b for b in self.blocks if b.base is None or self.inputs.get(b.value) is not b]
         values = evaluate(self.graph, [block.value for block in blocks], self.known)
         self.source.resolve_late()
-        for block, contents in zip(blocks, [np.array(v, order="C") for v in values], strict=True):
+        arrays = [_new_array(v, block.device) for v, block in zip(values, blocks, strict=True)]
+        for block, contents in zip(blocks, arrays, strict=True):
             if block.base is None:
                 block.base = contents
             else:
@@ -149,20 +154,28 @@ class Trace:
     # What NumPy's functions and Python's operators do to stand-ins
 
     def apply(self, function: Callable, args: tuple, kwargs: dict) -> Any:
-        if function in COMMONEST and not kwargs and (result := self._alike(function, *args)):
-            return Tracer(result, args[0].layout)
+        outer = self.device  # a handler may itself call NumPy
         try:
-            if not kwargs and all(map(_is_number, args)):
-                return self._arithmetic(function, args)
-            try:
-                return functions.record(self, function, args, kwargs)
-            except Unsupported as error:
-                if error.args:
-                    raise
-                return self._call(function, args, kwargs)
+            if backend.gpu_in_use():
+                self.device = _device_for(function, args, kwargs)
+            return self._record(function, args, kwargs)
         except Unsupported as error:
             self.stop(str(error) or f"it uses {_name(function)} in a way that can't be recorded")
-        return function(*map_leaves(real, args), **map_leaves(real, kwargs))
+        finally:
+            self.device = outer
+        return called(function, args, kwargs, real)
+
+    def _record(self, function: Callable, args: tuple, kwargs: dict) -> Any:
+        if function in COMMONEST and not kwargs and (result := self._alike(function, *args)):
+            return Tracer(result, args[0].layout)
+        if not kwargs and all(map(_is_number, args)):
+            return self._arithmetic(function, args)
+        try:
+            return functions.record(self, function, args, kwargs)
+        except Unsupported as error:
+            if error.args or function is backend.copy_to:
+                raise
+            return self._call(function, args, kwargs)
 
     def _alike(self, ufunc: np.ufunc, a: Any, b: Any) -> Block | None:
         """A short cut for most of what a loop does: arithmetic on two whole arrays of one form."""
@@ -173,7 +186,9 @@ class Trace:
         are_whole = x.shape == y.shape and a.layout == b.layout == dense(x.shape)
         are_floats = x.dtype is y.dtype and x.dtype.kind == "f"
         if are_ours and are_whole and are_floats and x.shape and all(x.shape):
-            return Block(self, self.graph.make(ufunc.__name__, (x, y), x.shape, x.dtype))
+            return Block(
+                self, self.graph.make(ufunc.__name__, (x, y), x.shape, x.dtype), self.device
+            )
         return None
 
     def _call(self, function: Callable, args: tuple, kwargs: dict) -> Any:
@@ -183,7 +198,7 @@ class Trace:
         def hole(arg: Any) -> Any:
             if callable(arg) and not isinstance(arg, type):
                 raise Unsupported
-            if type(arg) is not Tracer and not isinstance(arg, np.ndarray):
+            if type(arg) is not Tracer and not backend.is_array(arg):
                 return fixed(arg)
             values.append(self.lift(arg))
             return Hole(len(values) - 1)
@@ -248,7 +263,7 @@ class Trace:
 
     def item(self, value: Value) -> Number:
         """`array.item()`. Its value is not needed yet, and may never be."""
-        expression = f"{self.source.output(value)}.item()"
+        expression = f"{self.source.output(value, 'cpu')}.item()"
         number = self.number(
             expression, value.dtype.type(1).item(), lambda: self.evaluate(value)[0].item()
         )
@@ -277,6 +292,24 @@ class Trace:
         value = self.graph.make("input", (), result.shape, result.dtype, name)
         self.known[value], self.drawn[value] = result, name
         return self.new(value)
+
+
+def _device_for(function: Callable, args: tuple, kwargs: dict) -> str:
+    leaves: list[Any] = []
+    map_leaves(leaves.append, [args, kwargs])
+    devices = {backend.device_of(leaf) for leaf in leaves if backend.is_array(leaf)}
+    is_lookup = function is operator.getitem and backend.device_of(args[0]) == "cuda"
+    if len(devices) > 1 and not is_lookup:
+        raise Unsupported(f"it gives {_name(function)} arrays from two devices")
+    return max(devices, default="cpu")
+
+
+def _new_array(values: np.ndarray, device: str) -> Any:
+    return (np if device == "cpu" else backend.cupy()).array(values, order="C")
+
+
+def is_writeable(array: Any) -> bool:
+    return getattr(array.flags, "writeable", True)  # CuPy's always are
 
 
 @functools.cache

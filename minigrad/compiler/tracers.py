@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.compiler.blocks import Block
-from minigrad.compiler.interpreter import map_leaves
+from minigrad.compiler.interpreter import called
 from minigrad.compiler.ir import Value
 from minigrad.compiler.layouts import Layout, strided
 from minigrad.core.tensors import Tensor
@@ -28,11 +29,17 @@ def dispatch(function: Callable, *args: Any, **kwargs: Any) -> Any:
     trace = current.get()
     if trace is not None and not trace.stopped:
         return trace.apply(function, args, kwargs)
-    return function(*map_leaves(real, args), **map_leaves(real, kwargs))
+    return called(function, args, kwargs, real)
 
 
 def real(value: Any) -> Any:
     return value.real_value() if type(value) in (Tracer, Number) else value
+
+
+def is_real_array(value: Any) -> bool:
+    """Whether it is NumPy's or CuPy's own array: no subclass, and no stand-in."""
+    is_on_gpu = type(value) is not Tracer and backend.device_of(value) == "cuda"
+    return is_on_gpu or type(value) is np.ndarray
 
 
 class StandIn:
@@ -55,11 +62,12 @@ class StandIn:
         raise NotImplementedError
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.fixed(), dtype, copy=copy or None)
+        return np.array(backend.to_host(self.fixed()), dtype, copy=copy or None)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.__class__, name):
-            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        kind = backend.cupy().ndarray if self.__class__ is backend.GpuStandIn else self.__class__
+        if name.startswith("_") or not hasattr(kind, name):
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         return getattr(self.fixed(), name)
 
 
@@ -85,7 +93,12 @@ class Tracer(StandIn):
         self.block, self.layout, self.is_scalar = block, layout, is_scalar
         self.ndim, self.dtype = len(layout.shape), block.under.dtype
 
-    __class__ = property(lambda self: self.dtype.type if self.is_scalar else np.ndarray)  # type: ignore[assignment]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if self.block.device == "cuda":
+            return backend.GpuStandIn
+        return self.dtype.type if self.is_scalar else np.ndarray
+
     shape = property(operator.attrgetter("layout.shape"))
     size = property(lambda self: math.prod(self.layout.shape))
     itemsize = property(lambda self: self.dtype.itemsize)
@@ -105,6 +118,12 @@ class Tracer(StandIn):
     def fixed(self) -> Any:
         self.block.trace.stop("it reads an array's values in Python")
         return self.real_value()
+
+    __cupy_get_ndarray__ = fixed  # how CuPy's own kernels ask for it
+
+    def get(self) -> Any:
+        """CuPy's method, which copies to the host."""
+        return dispatch(backend.copy_to, self, "cpu", None)
 
     def __bool__(self) -> bool:
         return dispatch(bool, self)
@@ -206,7 +225,7 @@ def _operator(ufunc: np.ufunc, python: Callable, reflected: bool = False) -> Cal
             return dispatch(ufunc if other or type(self) is Tracer else python, *args)
         if isinstance(other[0], Tensor) or getattr(type(other[0]), "__array_ufunc__", 1) is None:
             return NotImplemented
-        is_array = type(self) is Tracer or isinstance(other[0], np.ndarray)
+        is_array = type(self) is Tracer or backend.is_array(other[0])
         return dispatch(ufunc if is_array else python, *args)
 
     return method

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.core.modes import mode
 
 LARGE = 1 << 18  # elements: for fewer, calling NumPy is as quick as calling generated code
@@ -28,4 +29,5 @@ def compiled_op(op: Any, values: list, needs_gradient: bool) -> Callable | None:
     if op.moves_values or (not needs_gradient and op.name in vars(np)):
         return None
     compiled = accelerated(op.plainly, values)
-    return None if compiled is op.plainly else compiled
+    is_on_gpu = compiled is not op.plainly and backend.xp(*values) is not np  # where calls are dear
+    return None if compiled is op.plainly or is_on_gpu else compiled

@@ -75,7 +75,9 @@ def _check_bounds(index: tuple, shape: tuple[int, ...]) -> None:
     named = sum(n for p, n in zip(index, width, strict=True) if p is not None and p is not ...)
     if not any(part is ... for part in index):
         shape = shape[:named]  # the axes after these are taken whole
-    np.broadcast_to(False, shape)[index]
+    # It is made like the index's arrays, so that the compiler records the check along with them.
+    zero = sum(np.zeros_like(part, shape=()) for part in index if backend.is_array(part))
+    np.broadcast_to(np.not_equal(zero, 0), shape)[index]
 
 
 def checked_ids(ids: Any, size: int, what: str) -> Array:

@@ -20,7 +20,7 @@ def block(array: Array) -> int:
     # An id may pass to a new array, but that is harmless: the array is newer than the change.
     while (base := getattr(array, "base", None)) is not None:
         array = base
-    return id(array)
+    return id(array.data.mem if backend.device_of(array) == "cuda" else array)
 
 
 def note_change(blocks: Iterable[int]) -> None:

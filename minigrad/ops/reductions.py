@@ -160,7 +160,8 @@ def cummax(x: Array, axis: int = 0) -> Array:
 @cummax.backward
 def _(grad: Array, out: Array, x: Array, axis: int) -> Array:
     values, axis = raw(x), normalize_axis_index(axis, x.ndim)
-    index = list(xp(values).ix_(*[xp(values).arange(n, dtype=np.int32) for n in x.shape]))
+    ranges = [xp(values).arange(n, dtype=np.int32) for n in x.shape]
+    index = [each.reshape(-1, *[1] * (x.ndim - 1 - i)) for i, each in enumerate(ranges)]
     is_record = (values == raw(out)) | np.isnan(values)
     index[axis] = backend.running_max(np.where(is_record, index[axis], 0), axis)
     return spread(grad, tuple(index), x.shape)

@@ -2,16 +2,19 @@
 
 Its arrays wrap NumPy's. Like CuPy's, they refuse host operands and implicit conversion, wrap bad
 indices round, and lack some of NumPy's calls. It counts uploads, launches and waits for the device.
+driver.py has its kernels, cuBLAS and graphs.
 """
 
 import functools
 import sys
-from collections import Counter
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-counts = Counter()  # of "uploads", "uploaded bytes", "launches" and "waits"
+from minigrad import backend
+from tests.gpu import driver
+from tests.gpu.driver import counts
+
 used = set()  # (name, keywords) of every call
 
 MISSING = {"errstate", "vecdot"} | {f"maximum.{m}" for m in ("accumulate", "reduce", "reduceat")}
@@ -25,6 +28,8 @@ NO_COPY = {"asarray", "ascontiguousarray", "astype", "ravel"}
 def _inner(value, name):
     if isinstance(value, ndarray):
         return value._values
+    if hasattr(type(value), "__cupy_get_ndarray__"):
+        return _inner(value.__cupy_get_ndarray__(), name)
     if isinstance(value, np.ndarray):
         raise TypeError(f"{name}: Unsupported type {type(value)}")
     if type(value) in (list, tuple):
@@ -35,17 +40,16 @@ def _inner(value, name):
 def _outer(value):
     if isinstance(value, np.ndarray | np.generic):
         return ndarray(np.asarray(value))
-    return type(value)(map(_outer, value)) if type(value) in (list, tuple) else value
-
-
-def _wait():
-    counts["waits"] += 1
+    if not isinstance(value, list | tuple):
+        return value
+    return getattr(type(value), "_make", type(value))(map(_outer, value))
 
 
 def _call(name, function, *args, **kwargs):
     short = name.rpartition(".")[2]
     if name in MISSING or MISSING_KEYWORDS & set(kwargs):
         raise NotImplementedError(f"CuPy has no {name} with {list(kwargs)}")
+    driver.refuse_in_a_capture()
     used.add((name, tuple(sorted(kwargs))))
     if name in UPLOADING and not isinstance(args[0], ndarray):
         values = np.array(*args, **kwargs)
@@ -58,7 +62,9 @@ def _call(name, function, *args, **kwargs):
     with np.errstate(all="ignore"):
         result = function(*given, **options)
     if short in WAITING:
-        _wait()
+        driver.wait()
+    if short == "empty":  # as likely as not, a GPU's memory has been used before
+        result.reshape(-1).view("u1")[...] = 1 if result.dtype == bool else 0xFF
     counts["launches"] += not (
         short in VIEWS | WAITING or (short in NO_COPY and result is given[0])
     )
@@ -72,17 +78,36 @@ class ndarray:
         self._values = values
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
+        if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"):
             return getattr(self._values, name)
         if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
             raise AttributeError(name)
         return functools.partial(_call, f"ndarray.{name}", getattr(np.ndarray, name), self)
 
     T = property(lambda self: ndarray(self._values.T))
-    base = property(lambda self: self._values)  # only ever followed, to tell views of one block
+    base = None  # as CuPy's views by strides have it. `data.mem` tells which share memory
+
+    @property
+    def flags(self):
+        flags = self._values.flags
+        return SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)
+
+    @property
+    def data(self):
+        whole = self._values
+        while getattr(whole, "base", None) is not None:
+            whole = whole.base
+        return SimpleNamespace(ptr=self._values.ctypes.data, mem=whole)
+
+    def set(self, values):
+        driver.refuse_in_a_capture()
+        assert type(values) is np.ndarray
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
+        counts.update({"uploads": 1, "uploaded bytes": values.nbytes})
+        self._values[...] = values
 
     def get(self):
-        _wait()
+        driver.wait()
         return self._values.copy()
 
     def __array__(self, *args, **kwargs):
@@ -93,6 +118,8 @@ class ndarray:
         return _call(name, getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
+        if not all(issubclass(kind, ndarray | np.ndarray) for kind in types):
+            return NotImplemented
         return _call(function.__name__, function, *args, **kwargs)
 
     def _index(self, index):
@@ -100,13 +127,13 @@ class ndarray:
         named = [p for p in parts if p is not None and p is not ...]
         taken = sum(p.ndim if getattr(p, "dtype", None) == np.bool_ else 1 for p in named)
         for i, part in enumerate(parts):
-            if isinstance(part, np.ndarray | list):
+            if isinstance(part, np.ndarray | list) or hasattr(type(part), "__cupy_get_ndarray__"):
                 part = _call("asarray", np.asarray, part)
             if not isinstance(part, ndarray):
                 axis += self.ndim - taken if part is ... else part is not None
             elif part.dtype == np.bool_:
                 parts[i], axis = part._values, axis + part.ndim
-                _wait()
+                driver.wait()
             else:
                 parts[i], axis = part._values % max(self.shape[axis], 1), axis + 1
                 counts["launches"] += 1
@@ -116,6 +143,7 @@ class ndarray:
         return ndarray(self._values[self._index(index)])
 
     def __setitem__(self, index, value):
+        driver.refuse_in_a_capture()
         index, value = self._index(index), _inner(value, "setitem")
         self._values[index] = value
         counts["launches"] += 1
@@ -172,8 +200,25 @@ def _lookup(name):
     return _Function(name, found) if callable(found) and not isinstance(found, type) else found
 
 
-def install():
+def _as_strided(x, shape, strides):
+    return ndarray(np.lib.stride_tricks.as_strided(x._values, shape, strides))
+
+
+def install(capability=75, cuda=13):
     cupy = ModuleType("cupy")
-    cupy.__getattr__, cupy.ndarray = _lookup, ndarray
-    cupy.cuda = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(synchronize=_wait))
+    cupy.__getattr__, cupy.ndarray, cupy.RawModule = _lookup, ndarray, driver.RawModule
+    cupy.lib = ModuleType("cupy.lib")
+    cupy.lib.stride_tricks = SimpleNamespace(as_strided=_as_strided)
+    cupy.cuda = ModuleType("cupy.cuda")
+    vars(cupy.cuda).update(
+        Stream=driver.Stream,
+        get_current_stream=lambda: driver.streams[-1],
+        runtime=SimpleNamespace(getDevice=int),
+        Device=lambda: SimpleNamespace(compute_capability=str(capability)),
+        nvrtc=SimpleNamespace(getVersion=lambda: (cuda, 0)),
+    )
     sys.modules["cupy"] = cupy
+    backend.cublas = driver.Cublas
+    # The compiler tells CuPy's code from a user's by the name of its module.
+    vars(driver)["__name__"] = "cupy.cuda"
+    globals()["__name__"] = ndarray.__module__ = _Function.__module__ = "cupy"

@@ -8,8 +8,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+from minigrad import backend
+from minigrad.compiler import layouts
+from minigrad.core import versions
 
 EXERCISE = """
 import json
@@ -65,6 +70,29 @@ def test_every_name_and_keyword_exists(cupy, asked):
         else:  # compiled: its docstring opens with its signature
             accepted = set(re.findall(r"\w+", (function.__doc__ or "").strip().partition("\n")[0]))
         assert set(keywords) <= accepted, name
+
+
+def test_its_arrays_behave_as_the_compiler_takes_them_to(cupy):
+    """Views need no driver, if the memory is only said to be there."""
+    memory = cupy.cuda.UnownedMemory(1 << 20, 4000, None, 0)
+    x = cupy.ndarray((10, 100), "f", cupy.cuda.MemoryPointer(memory, 0))
+    with mock.patch.multiple(backend, cupy=lambda: cupy, _gpu_arrays={cupy.ndarray}):
+        view = layouts.strided(x, layouts.Layout((10, 50), 99, (100, -2)))
+        assert (view.strides, view.data.ptr) == (x[:, ::-2].strides, x[:, ::-2].data.ptr)
+        assert (layouts.span(view).size, layouts.span(view).data.ptr) == (999, x.data.ptr + 4)
+        assert versions.block(view) == versions.block(x[3]) == versions.block(x)
+
+
+@pytest.mark.parametrize(
+    ("card", "cuda", "works"), [(70, 13, False), (61, 12, True), (75, 13, True)]
+)
+def test_an_old_card_is_told_which_extra_it_needs(card, cuda, works):
+    result = python(f"""
+from tests.gpu import standin
+standin.install({card}, {cuda})
+import minigrad
+minigrad.set_device("cuda")""")
+    assert (not result.stderr) if works else ("V100" in result.stderr and "cuda12" in result.stderr)
 
 
 def test_no_cupy_says_what_to_install():

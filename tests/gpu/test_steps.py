@@ -1,12 +1,14 @@
 """What a training step asks of the device, as counted by the stand-in."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import minigrad as mg
-from lm.models import MODELS, NeuralModel, WindowModel
-from lm.models.base.batch import pieces
+from lm.models import MODELS, NeuralModel
 from lm.text import TextOptions, load_dataset
+from lm.training.batches import Batches
 from lm.training.loop import Trainer
 from lm.training.settings import OPTIMIZERS, TrainOptions
 from tests.gpu import standin
@@ -20,41 +22,33 @@ def _needs_stand_in(request):
         pytest.skip("run with --device stand-in")
 
 
-def count_a_step(name, length=8, optimizer="adamw", clip=1.0):
+def train(name, steps, device="cuda", **settings):
+    """The losses, the model, and what the last step asked of the device."""
+    mg.set_device(device), mg.seed(0)
     data = load_dataset(["the cat sat on the mat"] * 40, TextOptions(unit="stream"))
     family = MODELS[name]
-    options = family.Options() if name == "loglinear" else family.Options(dropout=0.1)
+    options = family.Options() if name == "loglinear" else family.Options(dropout=0.1, dim=8)
     model = family.for_text(data.vocabulary, data.train, options)
-    starts = np.arange(4) * 10
-    if isinstance(model, WindowModel):
-        batch = model.batch_at(data.train, starts)
-    elif name == "birnn":
-        batch = model.pieces(data.train, starts, starts + length)
-    else:
-        batch = pieces(data.train, starts, starts + length)
-    trainer = Trainer(model, TrainOptions(optimizer=optimizer, clip=clip, weight_decay=0.1))
-    trainer.step(batch)
-    standin.counts.clear()
-    trainer.step(batch)
-    return standin.counts.copy(), batch
+    trainer, losses = Trainer(model, TrainOptions(lr=0.01, weight_decay=0.1, **settings)), []
+    for batch in itertools.islice(Batches.of(model, data.train, 4, 4), steps):
+        standin.counts.clear()
+        losses.append(trainer.step(batch))
+    return standin.counts.copy(), [loss.item() for loss in losses], model
 
 
 @pytest.mark.parametrize("name", NEURAL)
-def test_a_step_waits_once_and_uploads_little_but_its_batch(name):
-    counts, batch = count_a_step(name)
-    assert counts["waits"] == 1  # at its end, to learn whether the gradient was finite
-    indices = 2 if name == "birnn" else 1  # it also sends the number of each row
-    constants = {"transformer": 4 * 4 * 8 * 71 + 4 * 4 * 71, "cnn": 4 * 4 * 72}.get(
-        name, 0
-    )  # masks
-    sent = counts["uploaded bytes"]
-    inputs = batch.inputs if name == "birnn" else [batch.inputs]
-    assert 0 < sent <= indices * sum(each.nbytes for each in [*inputs, batch.targets]) + constants
+def test_a_step_is_one_upload_one_graph_and_one_wait(name):
+    counts, losses, model = train(name, 12, clip=1.0)
+    assert model.compilation.summary()["compiled"], model.compilation.summary()
+    assert (counts["uploads"], counts["waits"]) == (1, 1)  # to learn if the gradient was finite
+    carried = {"rnn": 1, "gru": 1, "lstm": 2, "cnn": 4, "transformer": 5}.get(name, 0)
+    assert counts["launches"] <= 2 + 2 * carried  # the graph, and copies of the loss and the state
+    np.testing.assert_allclose(losses, train(name, 12, "cpu", clip=1.0)[1], rtol=1e-3)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_no_optimizer_waits(optimizer):
-    assert count_a_step("bengio", optimizer=optimizer, clip=0)[0]["waits"] == 0
+    assert train("bengio", 3, optimizer=optimizer, clip=0)[0]["waits"] == 0
 
 
 def test_the_stand_in_is_strict():

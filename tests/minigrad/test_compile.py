@@ -19,16 +19,11 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad import backend
 
 pytest.importorskip("llvmlite")
 
 X, Y = np.random.default_rng(0).normal(size=(8, 4)).astype("f"), np.arange(8) % 3
-
-
-@pytest.fixture(autouse=True)
-def _on_the_cpu(device):
-    if device != "cpu":
-        pytest.skip("no code is generated for the GPU")
 
 
 def values(result):
@@ -36,7 +31,7 @@ def values(result):
         return values(list(result.values()))
     if isinstance(result, list | tuple):
         return [array for part in result for array in values(part)]
-    return [] if result is None else [np.array(getattr(result, "array", result))]
+    return [] if result is None else [backend.copy_to(backend.raw(result), "cpu")]
 
 
 def both_ways(scenario, compiles=True):
@@ -320,6 +315,9 @@ INSIDE = {
 
 @pytest.mark.parametrize(("make", "compiles", "reason"), INSIDE.values(), ids=INSIDE)
 def test_python_inside_it_acts_as_in_the_plain_function(make, compiles, reason):
+    if reason.startswith("out +="):
+        mg.set_device("cpu")
+
     def scenario(wrap):
         f = wrap(make())
         return [f(mg.tensor(X * scale)) for scale in (1, 1, 1, 1, -1, 2, -3, 9, 9, 9, 9, 1)]
@@ -368,7 +366,7 @@ def test_a_target_out_of_range_is_an_error_and_changes_nothing(bad, before):
         step(X, np.append(Y[:-1], bad))
     np.testing.assert_equal((net.state_dict(), optimizer.state_dict()), saved)
     step()
-    assert all(type(p.array) is np.ndarray for p in net.parameters())
+    assert all(type(p.array) is type(mg.ones(1).array) for p in net.parameters())
 
 
 @pytest.mark.parametrize("bad", [8, -9, 2**62])
@@ -512,7 +510,7 @@ def test_tools_round_it_see_the_plain_ops():
         f(x)
     assert "tanh" in str(profile) and "tanh" in mg.explain(out.sum())
     with pytest.raises(mg.AnomalyError, match="affine"), mg.detect_anomaly():
-        f(mg.Tensor(X * np.float32("nan")))
+        f(mg.tensor(X * np.float32("nan")))
     assert mg.gradcheck(f, x, order=2).passed
     assert "tanh" in mg.draw(out.sum()).source
     step = training(mg.compile)[2]
@@ -585,7 +583,7 @@ def test_ctrl_c_leaves_no_step_half_done():
             signal.setitimer(signal.ITIMER_REAL, 0)
             steps = [state.t for state in optimizer.state]
             np.testing.assert_allclose([w.numpy(), other.numpy()], -steps[0], rtol=1e-4)
-            assert steps[0] == steps[1] and type(w.array) is np.ndarray
+            assert steps[0] == steps[1] and type(w.array) is type(mg.ones(1).array)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
@@ -594,6 +592,7 @@ def test_ctrl_c_leaves_no_step_half_done():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_run_it():
+    mg.set_device("cpu")  # CUDA doesn't survive a fork
     step, w, _, _ = large_step()
     for _ in range(3):
         step()
@@ -633,6 +632,7 @@ def test_threads_follow_the_cores_that_we_may_use(variable, quota, threads, monk
 
 
 def test_a_new_number_of_threads_takes_effect_at_the_next_call():
+    mg.set_device("cpu")
     f, x, before = mg.compile(lambda x: x @ x), mg.ones(500, 500), mg.get_num_threads()
     try:
         for count in (3, 1):

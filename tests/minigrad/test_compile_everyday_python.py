@@ -22,16 +22,12 @@ from minigrad.core.acceleration import accelerated
 pytest.importorskip("llvmlite")
 
 
-@pytest.fixture(autouse=True)
-def _on_the_cpu(device):
-    if device != "cpu":
-        pytest.skip("no code is generated for the GPU")
-
-
 def flat(v):
     assert type(v) not in (Tracer, Number), f"a {type(v).__name__} was left behind"
     if isinstance(v, mg.Tensor):
         return flat(v.array)
+    if mg.backend.device_of(v) == "cuda":
+        return [v.get()]
     if isinstance(v, dict):
         return [y for k in v for y in flat(k) + flat(v[k])]
     if isinstance(v, (list, tuple, collections.deque, set)):
@@ -562,6 +558,8 @@ def test_seeding_with_the_step(wrap):
 
 @as_plainly
 def test_an_optimizer_that_seeds_its_noise(wrap):
+    mg.set_device("cpu")
+
     class A(mg.optim.Optimizer):
         def update(self, w, g, s):
             return w - self.lr * g + np.random.default_rng(s.t).normal(size=w.shape) * 0.01

@@ -11,20 +11,16 @@ pytest.importorskip("llvmlite")
 
 import llvmlite.binding
 
-from minigrad.compiler import llvm, program, threads
+from minigrad.compiler.cpu import llvm, program, threads
 
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2"
 
 
-@pytest.fixture(autouse=True)
-def _on_the_cpu(device):
-    if device != "cpu":
-        pytest.skip("no code is generated for the GPU")
-
-
 @pytest.fixture(params=["host", "three threads", "AVX2", "SSE2"])
-def machine(request, monkeypatch):
+def machine(request, monkeypatch, device):
     """Even the smallest program is shared among three threads, or built for a lesser processor."""
+    if device != "cpu" and request.param != "host":
+        pytest.skip("that is a kind of CPU")
     if request.param == "three threads":
         monkeypatch.setattr(mg.cores, "_chosen", 3)
         monkeypatch.setattr(program, "WORTH_A_THREAD", 1)
@@ -110,8 +106,8 @@ def test_nan_and_infinities_spread_as_in_numpy(width, machine):
         return [*rows, *columns, mg.maximum(x, 0), mg.minimum(0, x), x @ x.T, x != x, x * 0]
 
     with np.errstate(all="ignore"):
-        for found, plain in zip(mg.compile(every)(x), every(x), strict=True):
-            np.testing.assert_allclose(found, plain, rtol=1e-5, atol=1e-6)
+        for found, plain in zip(mg.compile(every)(mg.tensor(x)), every(x), strict=True):
+            np.testing.assert_allclose(found.numpy(), plain, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0)])
@@ -338,22 +334,23 @@ def test_writes_in_place_through_views(machine):
         swapped = b.copy()
         b[...], c[...] = c[::-1], swapped
         b -= b.sum(axis=1, keepdims=True) * a
-        np.add.at(c, np.array([0, 0, 2]), a[:3])
+        np.add.at(c, mg.tensor([0, 0, 2]).array, a[:3])
         a[a > 1] = 0
         return view, a[0] + c[1]
 
     states = []
     for way in (scribble, mg.compile(scribble)):
         arrays = list(np.random.default_rng(0).normal(size=(3, 5, 19)))
-        arrays = [array.copy() for array in arrays]
+        arrays = [mg.tensor(array).array for array in arrays]
         results = [way(*arrays) for _ in range(3)]
         states.append([*arrays, *results[0], *results[2]])
     assert way.report().plain_calls == 0
     for plain, compiled in zip(*states, strict=True):
-        np.testing.assert_allclose(compiled, plain, atol=1e-9)
+        np.testing.assert_allclose(*map(mg.backend.to_host, (compiled, plain)), atol=1e-9)
 
 
 def test_code_for_arm64_compiles(monkeypatch):
+    mg.set_device("cpu")
     llvm.host(), llvmlite.binding.initialize_all_targets()
     llvmlite.binding.initialize_all_asmprinters()
     arm, sizes = llvm.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), []

@@ -9,9 +9,9 @@ import functools
 
 import numpy as np
 
-from minigrad.compiler import llvm
-from minigrad.compiler.llvm import INT64, POINTER, Code, Target, Term, Variable
-from minigrad.compiler.loops import PARAMETERS
+from minigrad.compiler.cpu import llvm
+from minigrad.compiler.cpu.llvm import INT64, POINTER, Code, Target, Term, Variable
+from minigrad.compiler.cpu.loops import PARAMETERS
 
 HEIGHT = 6  # rows of a tile, at most
 DEPTH = 256  # rows of a block of B

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.llvm import Term
+from minigrad.compiler.cpu.llvm import Term
 
 # log 2, as a part with few enough digits that n times it is exact, and the rest.
 LOG2_HIGH = 0.693145751953125

@@ -14,16 +14,16 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad import cores
-from minigrad.compiler import llvm
+from minigrad.compiler.cpu import llvm
+from minigrad.compiler.cpu.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
 from minigrad.compiler.layouts import DATA_POINTER, address
-from minigrad.compiler.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
 
 IDLE, POSTED, CLAIMED = range(3)
 MAILBOX = 16  # words for each thread: its state, its phase and its frame, in cache lines of its own
 SPINS, YIELDS = 200, 5000  # how long a thread looks for work: at once, and then giving up its core
 
-# A frame has, in words: whether it finished, its phases and their number, the scratch memory's
-# array and the bytes of it for each thread, the number of arrays, and then the arrays.
+# A frame has, in words: whether it finished, its phases and their number, where the scratch
+# memory starts in the last array and its bytes for each thread, the number of arrays, and those.
 FRAME = 6
 # A phase has: its calls and their number, its threads, and the array and offset of a condition.
 PHASE = 5
@@ -62,9 +62,8 @@ def _pause(code: Code, waited: Variable, give_way: Term) -> None:
 def _do_part(code: Code, phase: Term, frame: Term, part: Term) -> None:
     """A call's record has its function, its threads and its extent, and then its arguments."""
     bases, calls = frame.at(8 * FRAME), code.load(phase, POINTER)
-    scratch = code.load(bases.at(8 * code.load(frame.at(24))), POINTER).at(
-        part * code.load(frame.at(32))
-    )
+    arena = code.load(bases.at(8 * (code.load(frame.at(40)) - 1)), POINTER)
+    scratch = arena.at(code.load(frame.at(24)) + part * code.load(frame.at(32)))
     with code.loop(0, code.load(phase.at(8))) as i:
         record = code.load(calls.at(8 * i), POINTER)
         parts, extent = code.load(record.at(8)), code.load(record.at(16))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
-from minigrad.compiler.mathematics import OPS
+from minigrad.compiler.calls import SINKS, passes_of
+from minigrad.compiler.cpu.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
+from minigrad.compiler.cpu.mathematics import OPS
 from minigrad.compiler.schedule import COSTLY
 
 # Every kernel gets its arguments, the arrays' addresses, its range of the work, the number of that
@@ -20,15 +21,11 @@ PARAMETERS = (POINTER, POINTER, INT64, INT64, INT64, POINTER)
 
 
 class Step(NamedTuple):
-    """One line of a loop. Besides the elementwise ops and "cast", the ops are:
-
-    literal, const, iota, load, gather: where values come from
-    reduce: along the row;  carry: from row to row, in memory;  store, add_at
-    """
+    """A `calls.Step`, with no more than its code depends on."""
 
     op: str
     dtype: np.dtype
-    args: tuple[int, ...]  # earlier steps
+    args: tuple[int, ...]
     stride: int | None = None  # of its memory along the row: 0, 1, or 2 for any other
     detail: Any = None
 
@@ -82,11 +79,8 @@ class _Loop:
             self._row()
 
     def _row(self) -> None:
-        steps = self.steps
-        passes: list[int] = []  # the first pass in which each value can be had
-        for step in steps:
-            passes.append(max([passes[a] for a in step.args], default=0) + (step.op == "reduce"))
-        sinks = [i for i, step in enumerate(steps) if step.op in ("store", "add_at", "carry")]
+        steps, passes = self.steps, passes_of(self.steps)
+        sinks = [i for i, step in enumerate(steps) if step.op in SINKS]
         # All that is wide is written in the last pass, so it may overwrite what earlier ones read.
         last = max(
             [

@@ -1,0 +1,55 @@
+"""Products in a form that cuBLAS takes, and reductions that keep a whole GPU busy."""
+
+import math
+
+from minigrad.compiler.gpu import cublas
+from minigrad.compiler.ir import Graph, Unsupported, Value
+from minigrad.compiler.lowering import Rule
+
+FEW, LONG = 64, 1 << 15  # so few results, each of so many terms, would leave most threads idle
+PARTS = 256
+
+
+def rules(graph: Graph) -> dict[str, Rule]:
+    return {
+        "matmul": lambda old, args: _product(graph, old, *args),
+        "reduce": lambda old, args: _reduction(graph, old, args[0]),
+    }
+
+
+def _product(graph: Graph, old: Value, a: Value, b: Value, *added: Value) -> Value:
+    """One matrix by one, or one stack by one. The loop that follows does any adding."""
+    if len(b.shape) == 2:
+        a = graph.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+    else:
+        batch = old.shape[:-2]
+        a, b = (graph.broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))
+        a, b = (graph.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
+    if max(*a.shape, *b.shape) > cublas.LONGEST:
+        raise Unsupported(f"cuBLAS can't multiply {a.shape} by {b.shape}")
+    operands = tuple(x if cublas.matrix(x.layout) else graph.copy(x) for x in (a, b))
+    product = graph.make("matmul", operands, old.shape, old.dtype)
+    return graph.map("add", old.dtype, product, *added) if added else product
+
+
+def _reduction(graph: Graph, old: Value, x: Value) -> Value:
+    """A long axis is cut into parts, which are reduced apart and then together."""
+    ufunc, axes = old.attr
+    axis = max(axes, key=x.shape.__getitem__)
+    if old.size >= FEW or x.shape[axis] < LONG:
+        return graph.rebuilt(old, (x,))
+    length, before = x.shape[axis] // PARTS, (slice(None),) * axis
+    source = x.args[0] if x.op == "cast" else x  # so that the wider numbers are never stored
+
+    def piece(span: slice, *shape: int) -> Value:
+        view = graph.rearranged(source, lambda array: array[(*before, span)])
+        shaped = graph.reshape(view, (*x.shape[:axis], *shape, *x.shape[axis + 1 :]))
+        return graph.cast(shaped, x.dtype)
+
+    moved = tuple(each + (each >= axis) for each in axes)
+    parts = graph.reduce(ufunc, piece(slice(PARTS * length), PARTS, length), moved)
+    total = graph.reshape(graph.reduce(ufunc, parts, (axis,)), old.shape)
+    if rest := x.shape[axis] % PARTS:
+        last = graph.reduce(ufunc, piece(slice(-rest, None), rest), axes)
+        total = graph.map(ufunc, old.dtype, total, last)
+    return total
