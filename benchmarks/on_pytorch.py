@@ -106,11 +106,43 @@ def steps(workload, weights, device, compile):
     ways = ["fused Adam", "eager"]
     if compile and workload.family not in GATE_ORDER:  # torch.compile doesn't take nn.RNN
         ways.append("compiled")
+    if device == "cuda":
+        ways += [f"{way}, as a CUDA graph" for way in ways if way != "eager"]
     for way in ways:
-        model = Model(workload, weights).to(device)
+        model, is_graph = Model(workload, weights).to(device), way.endswith("graph")
         learnt = [p for p in model.parameters() if p.requires_grad]
-        optimizer = torch.optim.Adam(learnt, LR, BETAS, fused=None if way == "eager" else True)
-        yield way, _step(torch.compile(model) if way == "compiled" else model, optimizer, device)
+        fused = None if way == "eager" else True
+        optimizer = torch.optim.Adam(learnt, LR, BETAS, fused=fused, capturable=is_graph)
+        model = torch.compile(model) if way.startswith("compiled") else model
+        if is_graph:
+            yield way, _graphed(model, optimizer, workload.batches(1)[0])
+        else:
+            yield way, _step(model, optimizer, device)
+
+
+def _graphed(model, optimizer, example):
+    """The whole step as one graph, which reads its batch from fixed tensors."""
+    fixed, graph = [torch.from_numpy(ids).cuda() for ids in example], torch.cuda.CUDAGraph()
+
+    def update():
+        optimizer.zero_grad()
+        model(*fixed).backward()
+        optimizer.step()
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):  # cuDNN and torch.compile set themselves up outside the capture
+            update()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        update()
+
+    def step(*batch):
+        for tensor, ids in zip(fixed, batch, strict=True):
+            tensor.copy_(torch.from_numpy(ids), non_blocking=True)
+        graph.replay()
+
+    return step
 
 
 def _step(model, optimizer, device):

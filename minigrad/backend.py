@@ -24,6 +24,8 @@ cupy_stand_in: ContextVar[Any] = ContextVar("cupy_stand_in", default=None)
 class GpuStandIn:
     """The `__class__` of a stand-in for an array on the GPU."""
 
+    __array_function__: Any
+
 
 class DeviceError(RuntimeError):
     """A device can't be used, or one op was given tensors from two."""
@@ -129,6 +131,8 @@ def running_max(x: Array, axis: int) -> Array:
     """`np.maximum.accumulate`, which CuPy lacks. There, each round doubles how far we look back."""
     if device_of(x) == "cpu":
         return np.maximum.accumulate(x, axis)
+    if x.__class__ is GpuStandIn:  # the compiler makes one kernel of it
+        return x.__array_function__(running_max, (), (x, axis), {})
     best, reach = x.swapaxes(0, axis).copy(), 1
     while reach < len(best):
         best[reach:] = np.maximum(best[reach:], best[:-reach])

@@ -4,9 +4,9 @@
     guard      guards, purity: what must hold for a later call to do the same
     simplify   simplify, lookups: a few rewrites, mostly of the products in a loop
     schedule   schedule: the values are fused into kernels, and put in order
-    plan       calls, memory: the work is shared among threads, and memory by lifetime
-    emit       loops, products: LLVM code for each kernel
-    run        program, threads: one native call walks the table of kernels, on every core
+    plan       calls, memory: each loop's steps, and memory by lifetime
+    emit       cpu/, gpu/: LLVM's vector code for each kernel, or CUDA C
+    run        cpu/, gpu/: one native call on every core, or one CUDA graph
 
 The engine never depends on it for a result. docs/compiler.md follows one function through it.
 """

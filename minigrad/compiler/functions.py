@@ -318,7 +318,7 @@ def _cumsum(trace: Trace, x: Any, axis: Any = None, dtype: Any = None) -> Tracer
     return _scan(trace, "add", _summand(trace, x, dtype), axis)
 
 
-@handles(np.maximum.accumulate)
+@handles(np.maximum.accumulate, backend.running_max)
 def _running_max(trace: Trace, x: Any, axis: Any = 0) -> Tracer:
     return _scan(trace, "maximum", nonempty(trace, x), axis)
 

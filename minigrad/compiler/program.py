@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from minigrad.compiler.layouts import Layout, dense, strided
 from minigrad.compiler.lowering import Rule, lower, store
 from minigrad.compiler.memory import Plan
 from minigrad.compiler.schedule import Kernel, Schedule
-from minigrad.compiler.simplify import simplify
+from minigrad.compiler.simplify import Survey, simplify
 
 ARENA = "arena"
 
@@ -28,6 +28,7 @@ class Program:
 
     for_gpu = False
     planner = Plan
+    rewrite: Callable[[Survey], dict[Value, Value]]
     finished: ctypes.c_int64  # whether the last run went to its end, and so made the updates
 
     def __init__(
@@ -45,7 +46,7 @@ class Program:
         # A new value that is a view of an input must be read before any input is changed.
         updates = {x: graph.copy(v) if v.base.op == "input" else v for x, v in updates.items()}
         roots = [*outputs, *updates.values(), holds]
-        simple = simplify(graph, roots)
+        simple = simplify(graph, roots, self.rewrite)
         roots = [simple[root] for root in roots]
         lowered = lower(graph, roots, self.lowering_rules(graph, ancestors(roots)))
         self.values = {old: lowered[value] for old, value in simple.items() if value in lowered}

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ import numpy as np
 from minigrad.compiler import layouts, lookups
 from minigrad.compiler.ir import Graph, Value, ancestors, substitute
 
-IN_MEMORY = {"input", "data", "matmul", "join", "call", "scatter"}
 
+def simplify(graph: Graph, roots: Sequence[Value], last: Callable) -> dict[Value, Value]:
+    """The simplified form of the roots, and of every other value that is still computed.
 
-def simplify(graph: Graph, roots: Sequence[Value]) -> dict[Value, Value]:
-    """The simplified form of the roots, and of every other value that is still computed."""
+    The last rewrite is the back end's own.
+    """
     new = {value: value for value in ancestors(roots)}
     survey = None
-    for rewrite in (_batch_loops, _add_wholes, _restack, _multiply_tables, _add_in_products):
+    for rewrite in (_batch_loops, _add_wholes, _restack, _multiply_tables, last):
         now = [new[root] for root in roots]
         survey = survey or Survey(graph, now)
         if instead := rewrite(survey):
@@ -186,23 +187,3 @@ def _restack(survey: Survey) -> dict[Value, Value]:
 
 def _multiply_tables(survey: Survey) -> dict[Value, Value]:
     return lookups.multiply_tables(survey.graph, survey.order, survey.uses)
-
-
-def _add_in_products(survey: Survey) -> dict[Value, Value]:
-    """A product can add a matrix as it stores its result: a bias, or the product before it."""
-    graph, instead = survey.graph, {}
-    for value, terms in survey.sums():
-        is_own = [
-            t.op == "matmul" and t.shape == value.shape and survey.uses[t] == 1 for t in terms
-        ]
-        products = [term for term, own in zip(terms, is_own, strict=True) if own]
-        others = [term for term, own in zip(terms, is_own, strict=True) if not own]
-        ready = [t for t in others if t.base.op in IN_MEMORY and t.layout.strides[-1:] == (1,)]
-        if products and len(products) + len(ready) > 1:
-            total = graph.broadcast(ready[0], value.shape) if ready else products.pop(0)
-            for product in products:
-                total = graph.make("matmul", (*product.args, total), value.shape, value.dtype)
-            if ready:
-                others.remove(ready[0])
-            instead[value] = survey.total([total, *others])
-    return instead

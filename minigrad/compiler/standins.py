@@ -90,9 +90,12 @@ class StandIns(Walk):
         return value
 
     def _number(self, value: Any, place: Place) -> Any:
-        """An integer is more often a size than a quantity, so it is given a few values more."""
+        """An integer is more often a size than a quantity, so it is given a few values more,
+        unless it counts up."""
         values = self.seen.setdefault(place.path, set())
         values.add(repr(value) if len(values) < 4 else next(iter(values)))
+        if type(value) is int and repr(value - 1) in values:
+            values.update(range(4))
         varies = len(values) > (3 if isinstance(value, int | np.integer) else 1)
         if not varies and not place.path.startswith(tuple(self.optimizers)):
             return value

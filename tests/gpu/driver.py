@@ -80,18 +80,20 @@ def nvrtc():
         return None
 
 
-def compile_for_a_t4(code):
+def compile_for_a_t4(code, *options):
     program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
     nvrtc().nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"step.cu", 0, None, None)
-    options = (ctypes.c_char_p * 2)(b"-arch=sm_75", b"-w")
-    failed = nvrtc().nvrtcCompileProgram(program, 2, options)
+    given = [option.encode() for option in ("-arch=sm_75", "-w", *options)]
+    failed = nvrtc().nvrtcCompileProgram(
+        program, len(given), (ctypes.c_char_p * len(given))(*given)
+    )
     nvrtc().nvrtcGetProgramLog(program, log)
     nvrtc().nvrtcDestroyProgram(ctypes.byref(program))
     assert not failed, log.value.decode()
 
 
 class RawModule:
-    def __init__(self, code):
+    def __init__(self, code, options):
         program = Path(__file__).with_name("host.h").read_text() + code
         self.counts = {}
         for name, parameters in re.findall(r"__global__ .* (\w+)\((.*)\) {", code):
@@ -106,9 +108,21 @@ class RawModule:
         path = cache / f"{hashlib.sha256(program.encode()).hexdigest()}-{bool(nvrtc())}.so"
         if not path.exists():
             if nvrtc():
-                compile_for_a_t4(code)
+                compile_for_a_t4(code, *options)
             partial = path.with_suffix(f".{os.getpid()}")
-            command = ["g++", "-w", "-shared", "-fPIC", "-pipe", "-x", "c++", "-", "-o", partial]
+            command = [
+                "g++",
+                "-w",
+                "-ffp-contract=off",
+                "-shared",
+                "-fPIC",
+                "-pipe",
+                "-x",
+                "c++",
+                "-",
+                "-o",
+                partial,
+            ]
             subprocess.run(command, input=program, text=True, check=True)
             partial.replace(path)
         self.library = ctypes.CDLL(path)

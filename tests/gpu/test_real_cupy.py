@@ -81,6 +81,8 @@ def test_its_arrays_behave_as_the_compiler_takes_them_to(cupy):
         assert (view.strides, view.data.ptr) == (x[:, ::-2].strides, x[:, ::-2].data.ptr)
         assert (layouts.span(view).size, layouts.span(view).data.ptr) == (999, x.data.ptr + 4)
         assert versions.block(view) == versions.block(x[3]) == versions.block(x)
+    for size in (0, 8):  # as the host's arrays lie in their box
+        assert x.view("u1")[0, 16 : 16 + size].view("i8").reshape((size // 8, 1)).shape[1] == 1
 
 
 @pytest.mark.parametrize(

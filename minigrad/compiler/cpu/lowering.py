@@ -14,6 +14,9 @@ from minigrad.compiler.cpu import products
 from minigrad.compiler.ir import Graph, Value
 from minigrad.compiler.layouts import dense
 from minigrad.compiler.lowering import Rule
+from minigrad.compiler.simplify import Survey
+
+IN_MEMORY = {"input", "data", "matmul", "join", "call", "scatter"}
 
 
 class Product(NamedTuple):
@@ -30,6 +33,26 @@ def work_of(value: Value) -> int:
         depth = value.args[0].shape[-1]
         return (value.size + 3 * math.prod(value.args[1].shape[-2:]) // depth) * depth // 10
     return 0 if value.op in ("view", "input", "data", "const", "iota") else value.size
+
+
+def add_in_products(survey: Survey) -> dict[Value, Value]:
+    """A product can add a matrix as it stores its result: a bias, or the product before it."""
+    graph, instead = survey.graph, {}
+    for value, terms in survey.sums():
+        is_own = [
+            t.op == "matmul" and t.shape == value.shape and survey.uses[t] == 1 for t in terms
+        ]
+        products = [term for term, own in zip(terms, is_own, strict=True) if own]
+        others = [term for term, own in zip(terms, is_own, strict=True) if not own]
+        ready = [t for t in others if t.base.op in IN_MEMORY and t.layout.strides[-1:] == (1,)]
+        if products and len(products) + len(ready) > 1:
+            total = graph.broadcast(ready[0], value.shape) if ready else products.pop(0)
+            for product in products:
+                total = graph.make("matmul", (*product.args, total), value.shape, value.dtype)
+            if ready:
+                others.remove(ready[0])
+            instead[value] = survey.total([total, *others])
+    return instead
 
 
 def rules(graph: Graph, order: Sequence[Value], threads: int) -> dict[str, Rule]:

@@ -29,6 +29,8 @@ _thread = threading.local()  # each thread's arena, which all its programs use i
 
 
 class CpuProgram(Program):
+    rewrite = staticmethod(lowering.add_in_products)
+
     def __init__(self, graph: Graph, *job: Any) -> None:
         super().__init__(graph, *job)
         self._share_work()

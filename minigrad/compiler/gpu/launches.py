@@ -79,5 +79,8 @@ class Module:
 
 @functools.lru_cache(maxsize=256)
 def _compiled(source: str) -> Any:
-    """By NVRTC. CuPy keeps the result on disk, for the next run."""
-    return backend.cupy().RawModule(code=source)
+    """By NVRTC. CuPy keeps the result on disk, for the next run.
+
+    With a multiply-add fused in one pass and not in another, max(a b) - a b might not be 0.
+    """
+    return backend.cupy().RawModule(code=source, options=("--fmad=false",))

@@ -17,8 +17,8 @@ def rules(graph: Graph) -> dict[str, Rule]:
     }
 
 
-def _product(graph: Graph, old: Value, a: Value, b: Value, *added: Value) -> Value:
-    """One matrix by one, or one stack by one. The loop that follows does any adding."""
+def _product(graph: Graph, old: Value, a: Value, b: Value) -> Value:
+    """One matrix by one, or one stack by one."""
     if len(b.shape) == 2:
         a = graph.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
     else:
@@ -28,8 +28,7 @@ def _product(graph: Graph, old: Value, a: Value, b: Value, *added: Value) -> Val
     if max(*a.shape, *b.shape) > cublas.LONGEST:
         raise Unsupported(f"cuBLAS can't multiply {a.shape} by {b.shape}")
     operands = tuple(x if cublas.matrix(x.layout) else graph.copy(x) for x in (a, b))
-    product = graph.make("matmul", operands, old.shape, old.dtype)
-    return graph.map("add", old.dtype, product, *added) if added else product
+    return graph.make("matmul", operands, old.shape, old.dtype)
 
 
 def _reduction(graph: Graph, old: Value, x: Value) -> Value:

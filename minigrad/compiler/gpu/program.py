@@ -17,7 +17,7 @@ import numpy as np
 from minigrad import backend
 from minigrad.compiler.calls import Access, Call, steps_of
 from minigrad.compiler.cpu.program import CpuProgram
-from minigrad.compiler.gpu import cublas, loops, lowering
+from minigrad.compiler.gpu import cublas, gates, loops, lowering
 from minigrad.compiler.gpu.launches import Launch, Module
 from minigrad.compiler.ir import Graph, Unsupported, Value, ancestors
 from minigrad.compiler.lowering import Rule
@@ -46,6 +46,7 @@ class GpuProgram(Program):
 
     for_gpu = True
     planner = ByLevel
+    rewrite = staticmethod(gates.join_gates)
 
     def __init__(
         self,
