@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu lint notebook
 
 demo: .venv/installed
 	$(BIN)/lm train gru --tokens char --minutes 0.5 -o demo.safetensors --force
@@ -18,6 +18,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+notebook: .venv/installed
+	$(BIN)/python -m pip install -q jupytext
+	$(BIN)/jupytext --to ipynb --update docs/tutorial.md
 
 .venv/installed: pyproject.toml .hatch_hook.py
 	$(PYTHON) -m venv .venv

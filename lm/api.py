@@ -17,6 +17,6 @@ from lm.models import (
 )
 from lm.models.base import LanguageModel
 from lm.options import option
-from lm.plots import training_curves
+from lm.plots import plot, training_curves
 from lm.training import train
 from lm.training.tuning import tune

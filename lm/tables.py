@@ -1,9 +1,10 @@
-"""One table for a terminal, Markdown or LaTeX. Whatever its cells hold stays plain text."""
+"""One table for a terminal, a notebook, Markdown or LaTeX. What its cells hold stays plain text."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from html import escape as escape_html
 
 # Controls, surrogates and separators of lines, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
@@ -39,6 +40,16 @@ def number(value: float) -> str:
     return f"{value:,.2f}" if 100 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
+def as_html(markup: str, style: str = "") -> str:
+    """A block for a notebook, in which MathJax won't take $ for the start of mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{markup}</div>'
+
+
+def paragraph(text: str) -> str:
+    """Plain text as HTML, with its lines and spaces kept."""
+    return as_html(escape_html(visible(text, keep="\n")), "white-space: pre-wrap; margin: 0.5em 0")
+
+
 @dataclass(frozen=True)
 class Table:
     """Rows of text. The first `left` columns hold names, and the rest numbers, set to the right."""
@@ -49,7 +60,7 @@ class Table:
     total: Sequence[str] | None = None  # a last row, set apart where the format allows
     notes: Sequence[str] = field(default_factory=list)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         notes = [""] * bool(self.notes) + [visible(note) for note in self.notes]
         return "\n".join([self._format("simple", visible), *notes])
 
@@ -59,6 +70,22 @@ class Table:
     def latex(self) -> str:
         notes = [f"% {visible(note)}" for note in self.notes]
         return "\n".join([self._format("latex_raw", _latex), *notes])
+
+    def html(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            sides = ["left"] * self.left + ["right"] * (len(cells) - self.left)
+            return "".join(
+                f'<{tag} style="text-align: {side}">{escape_html(visible(cell))}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
+            )
+
+        rows = [row(cells, "td") for cells in self.rows]
+        rows += [row(self.total, "th")] if self.total else []
+        body = "".join(f"<tr>{cells}</tr>" for cells in rows)
+        table = f"<table><thead><tr>{row(self.headers, 'th')}</tr></thead>{body}</table>"
+        return as_html(table) + "".join(map(paragraph, self.notes))
+
+    _repr_html_ = html
 
     def _format(self, style: str, escape: Callable[[str], str]) -> str:
         from tabulate import SEPARATING_LINE, tabulate

@@ -31,6 +31,7 @@ COMMANDS = {
     "tune": "Search for the options that give the lowest validation loss",
     "export": "Write a counted model as an ARPA file",
     "table": "Make a counted model from a table of counts, with a choice of smoothing",
+    "plot": "Draw what a model has learnt: embeddings, surprisal, attention and more",
     "graph": "Draw a model's computation graph on a sentence",
     "neighbours": "List the words whose embeddings are nearest to a word's",
     "gradcheck": "Check the gradients of every op and model, or of one model",

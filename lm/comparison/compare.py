@@ -107,6 +107,9 @@ class Comparison:
     def __repr__(self) -> str:
         return str(self.table())
 
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
     def markdown(self) -> str:
         return self.table().markdown()
 

@@ -1,19 +1,20 @@
 """What a demo hands back, and the look that the figures share."""
 
+import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import minigrad as mg
+from lm.display import PALETTE
 from lm.errors import UserError
 from lm.outputs import check_output
-from lm.plots import save_figure
+from lm.tables import Table, paragraph
 from lm.text import FilePath
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, RED, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
-SKY, ORANGE, GREY = "#56B4E9", "#E69F00", "#BBBBBB"
+BLUE, RED, GREEN, PINK, SKY, ORANGE = PALETTE
+GREY = "#BBBBBB"
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,16 @@ class Demo:
     values: dict[str, Any]
     figure: Callable[[], Any] | None = None  # gives a matplotlib Figure, or a graph from mg.draw
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n\n".join(map(str, self.parts))
+
+    def _repr_html_(self) -> str:
+        parts = [p.html() if isinstance(p, Table) else paragraph(str(p)) for p in self.parts]
+        if self.figure is not None:
+            image = base64.b64encode(self.figure().render("png")).decode()
+            source = f"data:image/png;base64,{image}"
+            parts.append(f'<img src="{source}" alt="figure" style="max-width: min(100%, 800px)">')
+        return "".join(parts)
 
     def save(self, path: FilePath, force: bool = False) -> Path:
         """Write the figure as .png, .svg or .pdf; a graph also as .dot or .html."""
@@ -33,8 +42,7 @@ class Demo:
             raise UserError(f"cannot write {path}: this demo has no figure")
         path, figure = check_output(path, force=force), self.figure()
         if hasattr(figure, "savefig"):
-            save_figure(figure, path)
-            return path
+            return figure.save(path, force)
         try:
             with mg.replacing(path) as scratch:
                 figure.save(scratch)
@@ -45,10 +53,9 @@ class Demo:
 
 def slide(title: str, rows: int = 1, columns: int = 1, height: float = 4.5, **grid: Any) -> Any:
     """A figure and its axes, small enough that the lettering is large once it fills a slide."""
-    from matplotlib.figure import Figure
+    from lm.plots.figure import Plot
 
-    figure = Figure(figsize=(8, height), layout="constrained")
-    figure.suptitle(title, fontsize=13, fontweight="bold")
+    figure = Plot(title, 72 * height)
     axes = figure.subplots(rows, columns, **grid)
     for each in figure.axes:
         each.spines[["top", "right"]].set_visible(False)

@@ -47,7 +47,7 @@ def score(model: Model, sentence: str) -> Score:
         TokenScore(typed[at], int(at), float(log_prob), unknown=bool(unknown[at]))
         for at, log_prob in zip(positions, log_probs, strict=True)
     ]
-    return Score(mean_loss(log_probs), model.causal, sentence, tokens)
+    return Score(mean_loss(log_probs), model.causal, sentence, tokens, vocabulary.kind)
 
 
 def scored(model: Model, text: Text) -> tuple[np.ndarray, np.ndarray]:

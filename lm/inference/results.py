@@ -1,10 +1,15 @@
 """What scoring returns. All of it follows from the log-probability of each token."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from lm.display import Passage, Span, shade, span
+from lm.tables import Table, number, show_token
+
+MOST_ROWS = 30  # a notebook shows a longer score as coloured text, with only its totals
 
 
 def perplexity_of(loss: float) -> float:
@@ -28,6 +33,14 @@ def measure_key(causal: bool) -> str:
 def mean_loss(log_probs: np.ndarray) -> float:
     """The cross-entropy, -mean(log p), in nats a token; NaN if there are no tokens."""
     return 0.0 - float(log_probs.mean(dtype=np.float64)) if len(log_probs) else math.nan
+
+
+def _tiny_number(log_prob: float) -> str:
+    """A probability from its logarithm, even one too small for a float."""
+    if not -math.inf < log_prob < -700:
+        return number(math.exp(log_prob))
+    exponent, rest = divmod(log_prob / math.log(10), 1)
+    return f"{10**rest:.3f}e{exponent:.0f}"
 
 
 class Prediction(NamedTuple):
@@ -146,6 +159,35 @@ class Score(_Loss):
 
     text: str
     tokens: list[TokenScore]
+    kind: str = "word"  # of token
+
+    def __repr__(self) -> str:
+        return str(self.table())
+
+    def _repr_html_(self) -> str:
+        table = self.table()
+        if len(self.tokens) > MOST_ROWS:
+            table = replace(table, rows=[])
+        return Passage("", self.spans()).html() + table.html()
+
+    def spans(self) -> list[Span]:
+        """The tokens, shaded by their surprisal."""
+        return [span(t.token, self.kind, shade(t.surprisal), t.unknown) for t in self.tokens]
+
+    def table(self) -> Table:
+        rows = [
+            [
+                show_token(t.token) + " (unknown)" * t.unknown,
+                number(t.probability),
+                f"{t.surprisal:.2f}",
+            ]
+            for t in self.tokens
+        ]
+        # A cloze model's factors don't multiply to the probability of anything.
+        total = ["all", _tiny_number(self.log_prob), f"{self.bits * len(rows):.2f}"]
+        notes = [f"{measure_name(self.causal)} {number(perplexity_of(self.loss))}"]
+        headers = ["token", "probability", "surprisal (bits)"]
+        return Table(headers, rows, total=total if self.causal else None, notes=notes)
 
     @property
     def log_prob(self) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 
 from minigrad.backend import Array
 from minigrad.core.fusion import composite
+from minigrad.core.tensors import Tensor
 from minigrad.core.traits import Cell, Traits
 from minigrad.ops.activations import sigmoid, tanh
 from minigrad.ops.layers import affine
@@ -48,8 +49,8 @@ def rnn(x: Array, h: Array, W: Array, U: Array, b: Array = None) -> Array:
 
 def _gru(x: Array, h: Array, W: Any, U: Any, b: Any) -> State:
     (W_z, W_r, W_h), (U_z, U_r, U_h), (b_z, b_r, b_h) = W, U, [None] * 3 if b is None else b
-    z = sigmoid(affine(x, W_z, b_z) + h @ U_z)
-    r = sigmoid(affine(x, W_r, b_r) + h @ U_r)
+    z = _named("z", sigmoid(affine(x, W_z, b_z) + h @ U_z))
+    r = _named("r", sigmoid(affine(x, W_r, b_r) + h @ U_r))
     candidate = tanh(affine(x, W_h, b_h) + r * (h @ U_h))
     return [z * h + (1 - z) * candidate]
 
@@ -81,9 +82,9 @@ def gru(x: Array, h: Array, W: Array, U: Array, b: Array = None) -> Array:
 def _lstm(x: Array, h: Array, c: Array, W: Any, U: Any, b: Any) -> State:
     (W_i, W_f, W_o, W_c), (U_i, U_f, U_o, U_c) = W, U
     b_i, b_f, b_o, b_c = [None] * 4 if b is None else b
-    i = sigmoid(affine(x, W_i, b_i) + h @ U_i)
-    f = sigmoid(affine(x, W_f, b_f) + h @ U_f)
-    o = sigmoid(affine(x, W_o, b_o) + h @ U_o)
+    i = _named("i", sigmoid(affine(x, W_i, b_i) + h @ U_i))
+    f = _named("f", sigmoid(affine(x, W_f, b_f) + h @ U_f))
+    o = _named("o", sigmoid(affine(x, W_o, b_o) + h @ U_o))
     c = f * c + i * tanh(affine(x, W_c, b_c) + h @ U_c)
     return [o * tanh(c), c]
 
@@ -121,7 +122,13 @@ def _over_time(step: Callable[..., State], x: Array, state: State, weights: list
     for x_t in [x[:, t] for t in range(x.shape[1])]:
         state = step(x_t, *state, *weights)
         states.append(state)
-    return [stack(part, axis=1) for part in zip(*states, strict=True)]
+    parts = zip("hc", zip(*states, strict=True), strict=False)
+    return [_named(name, stack(part, axis=1)) for name, part in parts]
+
+
+def _named(name: str, x: Array) -> Array:
+    """Observers find a value by its name. A raw array has none."""
+    return x.named(name) if isinstance(x, Tensor) else x
 
 
 def _by_gate(*stacks: Array) -> list:

@@ -53,6 +53,9 @@ class Optimizer:
         self.lr, self.weight_decay, self.no_decay = lr, weight_decay, set(no_decay)
         self.state = [self._first_state(p.array) for p in self.parameters]
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self.parameters)} tensors, lr={self.lr}>"
+
     def _first_state(self, w: Array) -> State:
         zeros = {name: backend.xp(w).zeros(w.shape, w.dtype) for name in self.state_names}
         return State(t=0, **zeros)

@@ -12,7 +12,8 @@ from lm.inference.evaluation import conventions
 from lm.inference.results import measure_key, measure_name
 from lm.models.base import LanguageModel
 from lm.options import as_flags, show_value
-from lm.plots import FORMATS, save_figure, training_curves
+from lm.plots import training_curves
+from lm.plots.formats import FORMATS
 from lm.tables import Table, number, show_token
 
 SHOWN_TOKENS = 12
@@ -40,7 +41,7 @@ def run(args: Namespace) -> None:
     if args.plot:
         output, default = None if args.plot is True else args.plot, Path(args.file).stem + ".png"
         report["plot"] = output_path(args, output, default, inputs=[args.file])
-        save_figure(training_curves(model), report["plot"])
+        training_curves(model).save(report["plot"], args.force)
         note(f"drew the training curves in {report['plot']}")
     if args.json:
         say_json(report)

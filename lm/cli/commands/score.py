@@ -17,21 +17,12 @@ from lm.cli.arguments import (
 )
 from lm.cli.parser import Parser
 from lm.cli.printing import say, say_json
+from lm.display import Passage
 from lm.errors import UserError
-from lm.inference.results import Score, measure_name, perplexity_of
+from lm.inference.results import Score
 from lm.models.base import LanguageModel
-from lm.tables import Table, number, show_token, visible
-from lm.text import END_TOKEN, Text
-
-# Backgrounds by surprisal in bits. They darken as it grows, so they need no sense of hue.
-SHADES = {
-    1: "#ffffe5",
-    2: "#fff7bc",
-    4: "#fee391",
-    7: "#fec44f",
-    10: "#fe9929",
-    math.inf: "#ec7014",
-}
+from lm.tables import Table, visible
+from lm.text import Text
 
 
 def add_arguments(parser: Parser) -> None:
@@ -51,7 +42,8 @@ def run(args: Namespace) -> None:
             reports.append(_report(score, exact) | model.compile_summary())
         else:
             say("\n" * bool(index), end="")
-            _say_coloured(score, " " if model.vocabulary.kind == "word" else "")
+            if not Passage("", score.spans()).in_terminal():
+                say(visible(score.text), end="\n\n")
             say(_table(score, exact))
             sys.stdout.flush()
     if args.json:
@@ -96,47 +88,12 @@ def _product(fractions: list[Fraction]) -> str:
 
 
 def _table(score: Score, exact: list[Fraction]) -> Table:
-    headers = ["token", "probability", "surprisal (bits)"]
-    rows = [
-        [
-            show_token(t.token) + " (unknown)" * t.unknown,
-            number(t.probability),
-            f"{t.surprisal:.2f}",
-        ]
-        for t in score.tokens
-    ]
-    total = ["all", _tiny_number(score.log_prob), f"{score.bits * len(rows):.2f}"]
-    notes = [f"{measure_name(score.causal)} {number(perplexity_of(score.loss))}"]
-    if exact:
-        headers.append("exact")
-        total.append("")
-        notes.append(f"probability {_product(exact)}")
-        rows = [[*row, str(fraction)] for row, fraction in zip(rows, exact, strict=True)]
-    # A cloze model's factors don't multiply to the probability of anything.
-    return Table(headers, rows, total=total if score.causal else None, notes=notes)
-
-
-def _tiny_number(log_prob: float) -> str:
-    """A probability from its logarithm, even one too small for a float."""
-    if not -math.inf < log_prob < -700:
-        return number(math.exp(log_prob))
-    exponent, rest = divmod(log_prob / math.log(10), 1)
-    return f"{10**rest:.3f}e{exponent:.0f}"
-
-
-def _say_coloured(score: Score, separator: str) -> None:
-    """The sentence with each token shaded by its surprisal. Only a terminal gets the colours."""
-    from rich.console import Console
-    from rich.text import Text as Styled
-
-    console = Console(soft_wrap=True)
-    if not console.is_terminal or console.no_color:
-        say(visible(score.text), end="\n\n")
-        return
-    line = Styled()
-    for token in score.tokens:
-        shade = next((c for bits, c in SHADES.items() if token.surprisal < bits), SHADES[math.inf])
-        line.append(visible(token.token), f"black on {shade}")
-        line.append("\n" if token.token == END_TOKEN else separator)
-    line.rstrip()
-    console.print(line, end="\n\n")
+    table = score.table()
+    if not exact:
+        return table
+    return Table(
+        [*table.headers, "exact"],
+        [[*row, str(fraction)] for row, fraction in zip(table.rows, exact, strict=True)],
+        total=table.total and [*table.total, ""],
+        notes=[*table.notes, f"probability {_product(exact)}"],
+    )

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
+from lm.display import Rows
 from lm.errors import AuditError, UserError
 from lm.inference import decoding, evaluation
 from lm.inference.audit import audit_failure
@@ -189,7 +190,8 @@ class LanguageModel:
             raise UserError(f"{self.name} reads left to right; only {cloze} can fill in a blank")
         p = self.distribution(context)
         best = decoding.likeliest(p, TOP.check(top))
-        return [Prediction(self.vocabulary.tokens[i], float(p[i])) for i in best if p[i] > 0]
+        found = [Prediction(self.vocabulary.tokens[i], float(p[i])) for i in best if p[i] > 0]
+        return Rows(found, Prediction._fields)
 
     def score(self, sentence: str) -> Score:
         """The probability of each token of a sentence, and of its end."""
@@ -223,7 +225,7 @@ class LanguageModel:
         table = self.embeddings()
         if table is None:
             raise UserError(f"{self.name} has no embeddings, so its words have no neighbours")
-        return nearest(table, self.vocabulary, word, TOP.check(top))
+        return Rows(nearest(table, self.vocabulary, word, TOP.check(top)), Neighbour._fields)
 
     def _encode(self, text: str) -> np.ndarray:
         if unseen := self.vocabulary.unseen(text):
@@ -259,12 +261,13 @@ class LanguageModel:
         """The likeliest continuations found, with their probabilities. A beam of 1 is greedy."""
         options = self._sample_options(keywords | {"beam": beam})
         tokens = self.vocabulary.tokens
-        return [
+        found = [
             Continuation(
                 "".join(self._decode(prefix, iter(ids))), [tokens[i] for i in ids], log_prob
             )
             for ids, log_prob in decoding.beam_search(self, self._encode(prefix), options)
         ]
+        return Rows(found, ["text", "probability", "log_prob"])
 
     def _sample_options(self, keywords: dict[str, Any]) -> SampleOptions:
         if not self.causal:

@@ -17,6 +17,7 @@ from lm.loading import Family, Vocab, find_model, find_vocabulary
 from lm.models import MODELS
 from lm.models.base import Settings
 from lm.options import BaseOptions, as_flags, option, split_options
+from lm.tables import Table
 from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out, load_dataset
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training import Diverged, defaults, split_v1, train
@@ -54,6 +55,24 @@ class Tuned:
     @property
     def perplexity(self) -> float:
         return perplexity_of(self.loss)
+
+    def table(self) -> Table:
+        """The best trials, and how to train the first of them again."""
+        best = sorted(self.trials, key=lambda trial: trial["loss"])[:10]
+        rows = [
+            [str(trial["number"]), " ".join(as_flags(trial["options"])), f"{trial['loss']:.4f}"]
+            for trial in best
+        ]
+        notes = [f"The best of {len(self.trials)} trials has a loss of {self.loss:.4f}."]
+        if self.default_loss is not None:
+            notes[0] += f" The defaults have {self.default_loss:.4f}."
+        return Table(["trial", "options", "loss"], rows, 2, notes=[*notes, self.command or ""])
+
+    def __repr__(self) -> str:
+        return str(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
 
     def to_dict(self) -> Settings:
         fields = asdict(self)

@@ -1,0 +1,45 @@
+"""A text coloured by each token's surprisal, -log₂ p(token | context), under one model or more."""
+
+from collections.abc import Mapping
+
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+
+from lm.display import SHADES, Passage
+from lm.inference.results import Score
+from lm.models.base import LanguageModel
+from lm.options import BaseOptions
+from lm.plots.coloured import MOST_TOKENS, add_key, coloured_texts
+from lm.plots.figure import Plot
+from lm.plots.reading import split
+
+MOST_NUMBERED = 30  # tokens: in a text this short, each has its surprisal written below it
+
+Options = BaseOptions
+
+
+def draw(models: Mapping[str, LanguageModel], text: str, options: Options) -> Plot:
+    for model in models.values():
+        split(model, text, MOST_TOKENS)
+    scores = {name: model.score(text) for name, model in models.items()}
+    passages = [Passage(_heading(name, score), score.spans()) for name, score in scores.items()]
+    numbers = None
+    if all(len(score.tokens) <= MOST_NUMBERED for score in scores.values()):
+        numbers = [[f"{each.surprisal:.1f}" for each in s.tokens] for s in scores.values()]
+    figure, key = coloured_texts("How surprising is each token?", passages, numbers)
+    shades = ScalarMappable(Normalize(0, len(SHADES)), ListedColormap(list(SHADES.values())))
+    add_key(figure, key, shades, "surprisal, −log₂ p (bits)")
+    key.set_xticks(range(len(SHADES)), map(str, [0, *SHADES][:-1]))
+    figure.values = {name: score.to_dict() for name, score in scores.items()}
+    return figure
+
+
+def _heading(name: str, score: Score) -> str:
+    """The total compares models with different tokens, unless some of those are unknown."""
+    figures = f"{score.bits:.2f} bits a token"
+    if score.causal:
+        figures += f", {score.bits * len(score.tokens):,.0f} in all"
+    else:
+        figures += ", seeing both sides"
+    unknown = sum(token.unknown for token in score.tokens)
+    return f"{name}: {figures}" + f"; {unknown} unknown, in italics" * bool(unknown)
