@@ -2,6 +2,8 @@
 
 from lm.comparison.compare import compare
 from lm.comparison.mix import mix
+from lm.course.grading import grade
+from lm.course.handout import homework
 from lm.demos import demo
 from lm.errors import UserError
 from lm.inference.audit import audit

@@ -37,6 +37,8 @@ COMMANDS = {
     "gradcheck": "Check the gradients of every op and model, or of one model",
     "audit": "Check that a model's probabilities sum to 1, and that it never peeks",
     "demo": "Run a worked example, or list them",
+    "homework": "Write an assignment's handout, or list the assignments",
+    "grade": "Grade submissions of an assignment, and explain each lost point",
 }
 
 

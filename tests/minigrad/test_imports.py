@@ -28,7 +28,7 @@ LAYERS = [
     ["lm.loading"],
     ["lm.comparison", "lm.gradcheck", "lm.training"],
     ["lm.training.tuning", "lm.plots"],
-    ["lm.demos"],
+    ["lm.demos", "lm.course"],
     ["lm"],
     ["lm.cli", "lm.__main__"],
 ]
