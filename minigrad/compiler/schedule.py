@@ -71,6 +71,9 @@ class Schedule:
         self._fuse()
         while self._cut_long_loops() or self._protect_old_values():
             self._fuse()
+        for value, kernel in self.first.items() if keep else ():
+            if value.op == "reduce":  # a number for each row, which spares the backward pass a pass
+                kernel.stored[value] = None
 
     def location(self, value: Value) -> tuple[Any, Layout]:
         """The owner of the memory that a value is in, and where in it."""
