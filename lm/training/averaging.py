@@ -28,7 +28,11 @@ class MovingAverage:
 
     def update(self, t: int) -> None:
         """Take in the weights after step t, counted from 1."""
-        rate = (1 - self.decay) / (1 - self.decay**t)  # the divisor corrects the start, as in Adam
+        if self.decay:  # the divisor corrects the start, as in Adam
+            self._move(rate=(1 - self.decay) / (1 - self.decay**t))
+
+    @mg.compile
+    def _move(self, rate: float) -> None:
         with mg.no_grad():
             for name, w in self.weights.items():
                 self.means[name][...] += rate * (w - self.means[name])

@@ -43,6 +43,7 @@ class Trainer:
         update = self.compiled.for_shape(batch.targets.shape)  # `self.update`, but faster
         loss, self.state = update(batch.inputs, batch.targets, batch.scored, self.state)
         self.steps += 1
+        self.average.update(self.steps)
         self.tokens += batch.size
         return loss
 
@@ -54,7 +55,6 @@ class Trainer:
         loss.backward()
         self.optimizer.step(max_norm=self.options.clip or None)
         self.optimizer.zero_grad()
-        self.average.update(self.steps + 1)
         # Truncated backpropagation through time: the state goes on, but its gradient stops here.
         return loss, map_state(mg.Tensor.detach, state)
 

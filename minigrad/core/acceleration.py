@@ -31,3 +31,12 @@ def compiled_op(op: Any, values: list, needs_gradient: bool) -> Callable | None:
     compiled = accelerated(op.plainly, values)
     is_on_gpu = compiled is not op.plainly and backend.xp(*values) is not np  # where calls are dear
     return None if compiled is op.plainly or is_on_gpu else compiled
+
+
+def add(a: Any, b: Any) -> Any:
+    """a + b, on every core if they are large arrays on the host."""
+    return accelerated(_add, [a])(a, b) if type(a) is type(b) is np.ndarray else a + b
+
+
+def _add(a: Any, b: Any) -> Any:
+    return a + b

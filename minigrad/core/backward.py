@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minigrad.backend import Array
+from minigrad.core.acceleration import add
 from minigrad.core.graph import topological_order
 from minigrad.core.indexing import dense
 
@@ -26,7 +27,7 @@ def backpropagate(
         for parent, parent_grad in zip(node.parents, node.op.vjp(node, grad), strict=True):
             if parent_grad is not None:
                 # A value that was used several times gets the sum of its uses' gradients.
-                grads[parent] = parent_grad + grads[parent] if parent in grads else parent_grad
+                grads[parent] = add(parent_grad, grads[parent]) if parent in grads else parent_grad
         if not retain:
             node.free()
     return {vertex: dense(grad) for vertex, grad in grads.items()}
