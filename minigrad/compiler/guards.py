@@ -1,6 +1,7 @@
 """The checks that a call must pass before a recording may stand for it, as lines of Python."""
 
 import copy
+import operator
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
@@ -25,6 +26,7 @@ from minigrad.compiler.surroundings import (
 from minigrad.core.operation import Op
 from minigrad.core.tensors import Tensor
 
+FORM = operator.attrgetter("shape", "dtype", "strides")
 READ_EVERYTHING = {"vars", "__dict__", "asdict", "astuple"}
 
 
@@ -144,12 +146,10 @@ class Guards(Walk):
         )
 
     def _array(self, array: Any, variable: str, place: Place) -> None:
-        self.require(f"type({variable}) is {self.constant(type(array))}")
-        self.require(f"{variable}.shape == {array.shape}")
-        self.require(f"{variable}.dtype == {self.constant(array.dtype)}")
-        if id(array) in self.stand_ins.tracers and self.stand_ins.replaced(place):
-            self.require(f"{variable}.strides == {array.strides}")
-        else:  # the recording has its values as constants
+        kind, form = self.constant(type(array)), self.constant(FORM(array))
+        self.require(f"type({variable}) is {kind} and {self.constant(FORM)}({variable}) == {form}")
+        if id(array) not in self.stand_ins.tracers or not self.stand_ins.replaced(place):
+            # The recording has its values as constants.
             self.require(f"{variable}.tobytes() == {self.constant(array.tobytes())}")
 
     def _object(self, value: Any, variable: str, path: str) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import gc
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -302,15 +303,14 @@ class Recording:
         arrays = {v: text.removeprefix("span(").rstrip(")") for v, text in inputs.items()}
         written = [arrays[value] for value in self.updates]
         read = [x for v, x in arrays.items() if v in self.trace.inputs and v not in self.updates]
-        if "cuda" in self.devices:
-            blocks, checked = "".join(f"block({x}), " for x in written), []
-        else:  # the same, but sooner for the usual array
-            blocks = "".join(f"id({x}) if {x}.base is None else block({x}), " for x in written)
-            checked = written
+        blocks, are_writeable = "set(map(block, changing))", "True"
+        if "cuda" not in self.devices:  # the same, but sooner for the usual array
+            blocks = "{id(x) if x.base is None else block(x) for x in changing}"
+            are_writeable = "all(map(writeable, changing))"
         return [
-            f"written = {{{blocks}}}",
-            f"if len(written) < {len(written)}: return MISS",
-            *[f"if not {x}.flags.writeable: return MISS" for x in checked],
+            f"changing = [{', '.join(written)}]",
+            f"written = {blocks}",
+            f"if len(written) < {len(written)} or not {are_writeable}: return MISS",
             f"if not written.isdisjoint(map(block, [{', '.join(read)}])): return MISS",
         ]
 
@@ -349,6 +349,7 @@ NAMES: dict[str, Any] = {
     "mode": mode,
     "get_device": backend.get_device,
     "get_num_threads": get_num_threads,
+    "writeable": operator.attrgetter("flags.writeable"),
     "span": layouts.span,
     "strided": layouts.strided,
     "block": versions.block,

@@ -7,6 +7,8 @@ so the backward pass compares these times with that of each node.
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from minigrad import backend
 from minigrad.backend import Array
 from minigrad.core.graph import clock
@@ -20,7 +22,8 @@ def block(array: Array) -> int:
     # An id may pass to a new array, but that is harmless: the array is newer than the change.
     while (base := getattr(array, "base", None)) is not None:
         array = base
-    return id(array.data.mem if backend.device_of(array) == "cuda" else array)
+    is_on_gpu = type(array) is not np.ndarray and backend.device_of(array) == "cuda"
+    return id(array.data.mem if is_on_gpu else array)  # not all of CuPy's views name their base
 
 
 def note_change(blocks: Iterable[int]) -> None:
