@@ -130,26 +130,33 @@ def trigram(library):
 
 
 def through_train(name, corpus, steps):
-    """Seconds a step in `lm.train`, with its batching, clipping, dropout and bar; and bare."""
+    """Seconds a step in `lm.train`, as the bare step is; with dropout and clipping; and bare."""
     import lm
     from benchmarks import on_minigrad
     from lm.text import Dataset, load_dataset
 
     workload, data = WORKLOADS[name], load_dataset(corpus)
     data = Dataset(data.vocabulary, data.train, None, None)  # so that no time goes on validation
-    options = workload.options() | {"dropout": 0.1, "clip": 1.0, "batch": workload.batch}
+    options = workload.options() | {"batch": workload.batch, "steps": steps, "holdout": 0}
     options |= {} if workload.window else {"length": workload.length}
     (_, step), batches = next(on_minigrad.steps(workload, None, "cpu", False)), workload.batches()
-    batches, pairs = itertools.cycle(batches), []
+    batches = itertools.cycle(batches)
 
-    def seconds(steps):
-        return lm.train(workload.family, data, steps=steps, holdout=0, **options).record["seconds"]
+    def seconds(**settings):
+        """Over the last three quarters of a run, by when it has compiled."""
+        model = lm.train(workload.family, data, **options | settings)
+        first = next(entry for entry in model.history if entry["step"] >= steps / 4)
+        return (model.record["seconds"] - first["seconds"]) / (steps - first["step"])
 
-    seconds(steps // 2)  # generates the kernels, which later runs find ready
-    for _ in range(3):
-        whole = (seconds(steps + steps // 2) - seconds(steps // 2)) / steps  # without the recording
-        pairs.append((whole, seconds_per_call(lambda: step(*next(batches)), 1)))
-    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+    rounds = [
+        (
+            seconds(dropout=0.0, clip=0.0),
+            seconds(dropout=0.1, clip=1.0),
+            seconds_per_call(lambda: step(*next(batches)), 1),
+        )
+        for _ in range(3)
+    ]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def busy_step(name, start):
@@ -214,8 +221,9 @@ def rows(only):
         yield "Scoring a token with it", "µs", ours[1], "NLTK", theirs[1]
     runs = [("Tiny feed-forward", "names", 30_000), ("Character GRU", "shakespeare", 300)]
     for run in [*runs, ("Word GRU", "ptb", 100)] if only in "train" else ():
-        whole, bare = in_own_process(through_train, *run)
-        yield f"A step in `lm train`: {run[0]}", "ms", whole, "our bare step", bare
+        same, more, bare = in_own_process(through_train, *run)
+        yield f"A step in `lm train`: {run[0]}", "ms", same, "our bare step", bare
+        yield "The same, with dropout and clipping", "ms", more, "our bare step", bare
     if only in "two runs":
         together, alone = two_at_once("Character LSTM")
         yield "A step of the LSTM, with two runs at once", "ms", together, "one run alone", alone

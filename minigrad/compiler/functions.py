@@ -9,10 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad import backend
-from minigrad.compiler import layouts
 from minigrad.compiler.interpreter import Call, Hole, map_leaves
 from minigrad.compiler.ir import BOOL, INT64, Unsupported, Value, broadcast_shapes
-from minigrad.compiler.layouts import dense
 from minigrad.compiler.tracers import Number, Tracer, fixed
 
 Trace = Any
@@ -75,7 +73,7 @@ def nonempty(trace: Trace, x: Any) -> Value:
     return value
 
 
-def _dtype(dtype: Any) -> np.dtype:
+def supported(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype)
     if dtype.kind not in "fiub" or dtype.char in "eg" or not dtype.isnative:
         raise Unsupported
@@ -110,7 +108,7 @@ def converted(trace: Trace, x: Any, dtype: np.dtype) -> Value:
 
 @functools.cache
 def _loop(ufunc: np.ufunc, *kinds: Any) -> tuple:
-    return tuple(map(_dtype, ufunc.resolve_dtypes((*kinds, None))))
+    return tuple(map(supported, ufunc.resolve_dtypes((*kinds, None))))
 
 
 def _ufunc(trace: Trace, ufunc: np.ufunc, args: tuple, kwargs: dict) -> Any:
@@ -187,7 +185,7 @@ def _where(trace: Trace, condition: Any, a: Any = None, b: Any = None) -> Tracer
     if a is None or b is None:
         raise Unsupported
     kinds = [kind() if isinstance(kind, type) else kind for kind in map(kind_of, (a, b))]
-    dtype = _dtype(np.result_type(*kinds))
+    dtype = supported(np.result_type(*kinds))
     values = [converted(trace, condition, BOOL), *[converted(trace, x, dtype) for x in (a, b)]]
     return trace.new(trace.graph.map("where", dtype, *values))
 
@@ -196,12 +194,12 @@ def _where(trace: Trace, condition: Any, a: Any = None, b: Any = None) -> Tracer
 def _astype(trace: Trace, x: Any, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
     if not copy and x.dtype == dtype:
         return x
-    return trace.new(trace.graph.cast(trace.lift(x), _dtype(dtype)))
+    return trace.new(trace.graph.cast(trace.lift(x), supported(dtype)))
 
 
 @handles(backend.copy_to)
 def _copy_to(trace: Trace, x: Any, device: str, dtype: Any) -> Tracer:
-    return trace.new(trace.graph.cast(trace.lift(x), _dtype(dtype or x.dtype)), device=device)
+    return trace.new(trace.graph.cast(trace.lift(x), supported(dtype or x.dtype)), device=device)
 
 
 @handles("copy")
@@ -214,7 +212,7 @@ def _full_like(
     trace: Trace, x: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Tracer:
     shape = np.shape(x) if shape is None else np.broadcast_shapes(map_leaves(fixed, shape))
-    value = converted(trace, fill_value, _dtype(dtype or x.dtype))
+    value = converted(trace, fill_value, supported(dtype or x.dtype))
     return trace.new(trace.graph.broadcast(value, broadcast_shapes(value.shape, shape)))
 
 
@@ -267,7 +265,7 @@ def _reduced(trace: Trace, ufunc: str, value: Value, axis: Any, keepdims: bool) 
 
 
 def _summand(trace: Trace, x: Any, dtype: Any) -> Value:
-    return converted(trace, x, _dtype(dtype or np.zeros(1, x.dtype).sum().dtype))
+    return converted(trace, x, supported(dtype or np.zeros(1, x.dtype).sum().dtype))
 
 
 @handles("sum")
@@ -321,92 +319,3 @@ def _cumsum(trace: Trace, x: Any, axis: Any = None, dtype: Any = None) -> Tracer
 @handles(np.maximum.accumulate, backend.running_max)
 def _running_max(trace: Trace, x: Any, axis: Any = 0) -> Tracer:
     return _scan(trace, "maximum", nonempty(trace, x), axis)
-
-
-# Views, which share their block, so that a write through one shows in the others
-
-
-def viewed(trace: Trace, x: Any, change: Callable[[np.ndarray], Any]) -> Tracer:
-    x = x if trace.owns(x) and not x.is_scalar else trace.new(trace.lift(x))
-    return Tracer(x.block, layouts.changed(x.layout, change))
-
-
-def _view(function: Callable) -> Handler:
-    def handler(trace: Trace, x: Any, *args: Any, axis: Any = ...) -> Tracer:
-        options = map_leaves(fixed, args if axis is ... else (*args, axis))
-        if trace.owns(x) and not x.is_scalar and list not in map(type, options):
-            return Tracer(x.block, layouts.rearranged(x.layout, function, *options))
-        return viewed(trace, x, lambda a: function(a, *options)[...])
-
-    return handler
-
-
-for _name in (
-    "transpose",
-    "swapaxes",
-    "moveaxis",
-    "squeeze",
-    "expand_dims",
-    "broadcast_to",
-    "flip",
-):
-    for _owner in (np, np.ndarray):
-        if hasattr(_owner, _name):
-            HANDLERS[getattr(_owner, _name)] = _view(getattr(_owner, _name))
-
-
-@handles("reshape")
-def _reshape(trace: Trace, x: Any, *sizes: Any) -> Tracer:
-    if any(isinstance(size, str) for size in sizes):
-        raise Unsupported
-    shape = layouts.changed(dense(x.shape), lambda a: a.reshape(*map_leaves(fixed, sizes))).shape
-    if trace.owns(x) and (layout := layouts.reshaped(x.layout, shape)):
-        return Tracer(x.block, layout)
-    return trace.new(trace.graph.reshape(trace.lift(x), shape))
-
-
-HANDLERS[np.ravel] = HANDLERS[np.ndarray.ravel] = lambda trace, x: _reshape(trace, x, -1)
-HANDLERS[np.ndarray.flatten] = lambda trace, x: _reshape(trace, x.copy(), -1)
-
-
-def _split(function: Callable) -> Handler:
-    def handler(trace: Trace, x: Any, sections: Any, axis: int = 0) -> list[Tracer]:
-        def parts(array: np.ndarray) -> list[np.ndarray]:
-            return function(array, map_leaves(fixed, sections), fixed(axis))
-
-        count = len(parts(np.broadcast_to(0, x.shape)))
-        return [viewed(trace, x, lambda a, i=i: parts(a)[i]) for i in range(count)]  # type: ignore[misc]
-
-    return handler
-
-
-HANDLERS[np.split], HANDLERS[np.array_split] = _split(np.split), _split(np.array_split)
-
-
-def _parts(trace: Trace, arrays: Any) -> list[Value]:
-    values = [trace.lift(x) for x in arrays]
-    dtype = _dtype(np.result_type(*{value.dtype for value in values}))
-    if not any(value.size for value in values):
-        raise Unsupported
-    return [trace.graph.cast(value, dtype) if value.size else value for value in values]
-
-
-@handles("concatenate")
-def _concatenate(trace: Trace, arrays: Any, axis: Any = 0) -> Tracer:
-    parts = _parts(trace, arrays)
-    if axis is None or not parts[0].shape:
-        raise Unsupported
-    axis = normalize_axis_index(fixed(axis), len(parts[0].shape))
-    if len({(len(p.shape), p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
-        raise Unsupported
-    return trace.new(trace.graph.concatenate(parts, axis))
-
-
-@handles("stack")
-def _stack(trace: Trace, arrays: Any, axis: int = 0) -> Tracer:
-    parts = _parts(trace, arrays)
-    if len({part.shape for part in parts}) > 1:
-        raise Unsupported
-    return trace.new(
-        trace.graph.stack(parts, normalize_axis_index(fixed(axis), len(parts[0].shape) + 1))
-    )

@@ -14,11 +14,11 @@ from minigrad.compiler.functions import (
     handles,
     kind_of,
     nonempty,
-    viewed,
 )
 from minigrad.compiler.ir import BOOL, INT64, Unsupported, Value, broadcast_shapes
 from minigrad.compiler.layouts import Layout
 from minigrad.compiler.tracers import Tracer, fixed
+from minigrad.compiler.views import viewed
 
 
 def _is_basic(index: tuple) -> bool:

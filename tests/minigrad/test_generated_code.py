@@ -11,7 +11,7 @@ pytest.importorskip("llvmlite")
 
 import llvmlite.binding
 
-from minigrad.compiler.cpu import llvm, program, threads
+from minigrad.compiler.cpu import jit, llvm, program, threads
 
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2"
 
@@ -357,12 +357,12 @@ def test_code_for_arm64_compiles(monkeypatch):
 
     def addresses(recipes):
         machine, recipes = arm.machine(), [*recipes, (threads.write_run,), (threads.write_serve,)]
-        assembly = machine.emit_assembly(llvm.module_for(recipes, arm, machine))
+        assembly = machine.emit_assembly(jit.module_for(recipes, arm, machine))
         sizes.append(assembly.count("fmla"))
         raise InterruptedError  # this machine may not be able to run it
 
     monkeypatch.setattr(llvm, "host", lambda: arm)
-    monkeypatch.setattr(llvm, "addresses", addresses)
+    monkeypatch.setattr(jit, "addresses", addresses)
     table, layer = mg.nn.Embedding(9, 5), mg.nn.GRU(5, 9)
     optimizer, ids = mg.optim.Adam(table.parameters() + layer.parameters()), np.eye(4, dtype=int)
 

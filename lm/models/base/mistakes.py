@@ -44,7 +44,7 @@ def check_weights(model: Any) -> None:
     """A weight that is not among `parameters()` would be neither trained nor saved."""
     # This loss uses every weight: it is of a short line, read afresh and then on from a state.
     batch = model.whole(Text(np.array([model.V - 1] * 3 + [BOUNDARY], np.int32), model.unit))
-    with fork_rng(0), mg.enable_grad():
+    with fork_rng(0), mg.enable_grad(), mg.unfused():
         first, state = model.batch_loss(batch)
         loss = first + model.batch_loss(batch, state)[0]
     strays = _leaves(loss) - set(model.parameters())

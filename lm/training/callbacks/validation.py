@@ -20,6 +20,8 @@ VALIDATIONS = 25  # about how many a long run has
 FEWEST_STEPS = 5  # between two of them
 OVERTIME = 0.1  # the fraction of --minutes that the last validations may add, or else 3 seconds
 FIRST_TOKENS = 2000  # that the last validation always scores, to see how long the rest would take
+LOOK = 500  # training tokens that show, at a run's end, whether it has diverged
+GLANCE, GLANCE_GAP = 25, 100  # and on the way, if there is no validation; with the steps between
 
 log = logging.getLogger("lm")
 
@@ -40,7 +42,7 @@ class Validation(Callback):
         self.stale = 0  # validations since the best one
         usual = max(READ_EVERY * step_tokens, VALID_GAP * len(plan.sample or ()))
         short = max(plan.record["gap"] or math.inf, FEWEST_STEPS * step_tokens)
-        self.due = self.least_gap = min(usual, short)
+        self.due = self.least_gap = min(usual, short) if plan.sample else GLANCE_GAP * step_tokens
         if plan.training.eval_every:
             self.unit, self.due = "steps", plan.training.eval_every
 
@@ -52,7 +54,7 @@ class Validation(Callback):
         """Estimate the validation loss, and keep the weights if they are the best yet."""
         loss, sample, history = None, self.plan.sample, self.history
         if sample is None:
-            self.keep_latest_if_unvalidated()
+            self.keep_latest_if_unvalidated(GLANCE)
         else:
             with self.progress.waiting("validating"), self.average.applied():
                 estimate = self.signals.interruptible(lambda: self.model.estimate(sample))
@@ -78,9 +80,11 @@ class Validation(Callback):
     def check_patience(self) -> None:
         self.budget.stopped_early = self.stale == self.plan.training.patience
 
-    def keep_latest_if_unvalidated(self) -> None:
+    def keep_latest_if_unvalidated(self, tokens: int = LOOK) -> None:
         """With no validation to go by, the latest weights are the best, unless they diverged."""
-        if self.best_loss is None and not self.history.far_above_chance(self._training_loss()):
+        if self.best_loss is None and not self.history.far_above_chance(
+            self._training_loss(tokens)
+        ):
             self.best_weights = self._latest_weights()
 
     def _latest_weights(self) -> Arrays:
@@ -114,10 +118,10 @@ class Validation(Callback):
         entry["valid_loss"] = loss
         self.progress.validated(entry)
 
-    def _training_loss(self) -> float:
+    def _training_loss(self, tokens: int = LOOK) -> float:
         """The loss of the latest weights on a little of the training text."""
         text = self.plan.data.train
-        return self.group.broadcast(self.model.estimate(Text(text.ids[:500], text.unit)))
+        return self.group.broadcast(self.model.estimate(Text(text.ids[:tokens], text.unit)))
 
     def _evaluate(self, text: Text, deadline: float) -> Evaluation | None:
         """The result on the text, or on as much of its start as there is time for."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.compiler import calls, layouts
 from minigrad.compiler.calls import Access, Call
-from minigrad.compiler.cpu import llvm, loops, products
+from minigrad.compiler.cpu import jit, llvm, loops, products
 from minigrad.compiler.ir import Value
 from minigrad.compiler.layouts import Layout, Shape, broadcast, dense
 from minigrad.compiler.schedule import COSTLY, Kernel, Schedule
@@ -100,7 +100,7 @@ def _bytes(strides: Any, value: Value) -> list[int]:
     return [stride * value.dtype.itemsize for stride in strides]
 
 
-def _packing(b: Layout, dtype: np.dtype) -> llvm.Recipe:
+def _packing(b: Layout, dtype: np.dtype) -> jit.Recipe:
     return products.write_packing, dtype, b.strides[-1] != 1 and b.shape[-1] > 1
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.calls import Access, Call
-from minigrad.compiler.cpu import llvm, lowering, products, recycling, threads
+from minigrad.compiler.cpu import jit, llvm, lowering, products, recycling, threads
 from minigrad.compiler.cpu.calls import ZEROS, call_for
 from minigrad.compiler.ir import Graph, Value
 from minigrad.compiler.layouts import address
@@ -76,7 +76,7 @@ class CpuProgram(Program):
         recipes: list[Any] = list(
             dict.fromkeys([*[call.recipe for call in native], *helpers, *tiles])
         )
-        code = dict(zip(recipes, llvm.addresses(recipes), strict=True))
+        code = dict(zip(recipes, jit.addresses(recipes), strict=True))
         for recipe in tiles:
             table = _tiles.setdefault((llvm.host(), recipe[1]), np.zeros(128, np.int64))
             table[products.tile_number(*recipe[2:])] = code[recipe]

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad import cores
-from minigrad.compiler.cpu import llvm
+from minigrad.compiler.cpu import jit
 from minigrad.compiler.cpu.llvm import BOOL, INT64, POINTER, Code, Target, Term, Variable
 from minigrad.compiler.layouts import DATA_POINTER, address
 
@@ -136,7 +136,7 @@ class Team:
 
     def __init__(self) -> None:
         native = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
-        self._run, self._serve = map(native, llvm.addresses([(write_run,), (write_serve,)]))
+        self._run, self._serve = map(native, jit.addresses([(write_run,), (write_serve,)]))
         self.memory = np.zeros(MAILBOX * (cores.MOST + 2), np.int64)
         self.mailboxes = address(self.memory) + -address(self.memory) % (8 * MAILBOX)
         self.unshared = self.mailboxes + 8 * MAILBOX * cores.MOST  # for a program with no helper
