@@ -47,8 +47,10 @@ def _difference(a: LanguageModel, b: LanguageModel) -> str | None:
     for rule, value in rules.items():
         if value != other_rules[rule] and isinstance(value, tuple):
             return "their subwords were learnt apart"
+        if value != other_rules[rule] and rule == "line_tokens":
+            return "only one has line ends among its tokens"
         if value != other_rules[rule]:
-            name = {"kind": "--tokens", "line_tokens": "line ends as tokens"}.get(rule, flag(rule))
+            name = "--tokens" if rule == "kind" else flag(rule)
             return f"{name}: {value} against {other_rules[rule]}"
     if unshared := set(a.vocabulary.tokens) ^ set(b.vocabulary.tokens):
         sizes = f"{len(a.vocabulary):,} types against {len(b.vocabulary):,}"

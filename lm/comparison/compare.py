@@ -97,7 +97,7 @@ class Comparison:
                 "Bits per byte, in which an unknown token pays for its spelling; lower is better."
             ]
         if self.obstacle:
-            notes.append(f"Perplexities would not compare: {self.obstacle}.")
+            notes += f"Perplexities would not compare: {self.obstacle}.".rsplit("\n", 1)
         if not all(entry.model.causal for entry in self.entries):
             notes.append("A cloze model sees both sides, and is not ranked with the others.")
         if len(first.ranked) < len(first.results):
@@ -175,6 +175,6 @@ def compare(
 def _obstacle(models: dict[str, LanguageModel], readings: list[dict[str, Text]]) -> str | None:
     """Why perplexities would not compare, with the remedy: a smaller vocabulary lowers them."""
     if differ := vocabularies_differ(models):
-        return f"{differ}. {SHARE_ONE}"
+        return f"{differ}.\n{SHARE_ONE}"
     differ = next(filter(None, map(units_differ, readings)), None)
-    return differ and f"{differ}. Train them with the same --unit"
+    return differ and f"{differ}.\nTrain them with the same --unit"

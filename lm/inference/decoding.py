@@ -199,7 +199,8 @@ def _allowed(
     scores = log_probs.astype(np.float64)
     for row, each in enumerate(bans):
         scores[row, each.next()] = -np.inf
-    if not options.unknown or model.vocabulary.kind != "word":
+    scores[:, model.vocabulary.unwritable_ids] = -np.inf
+    if not options.unknown:
         scores[:, model.vocabulary.unknown_ids] = -np.inf
     return scores
 

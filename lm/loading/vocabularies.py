@@ -9,7 +9,7 @@ from typing import Any
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.loading.files import COUNTED, load
+from lm.loading.files import load
 from lm.models.base import LanguageModel, ModelFile
 from lm.models.base.model_file import is_safetensors
 from lm.outputs import check_output
@@ -75,13 +75,14 @@ def find_vocabulary(given: Vocab, options: VocabularyOptions) -> Vocabulary | No
 
 
 def _read_list(path: Path, tokeniser: Tokeniser) -> Vocabulary:
-    if path.name.lower().endswith(COUNTED):
+    if ".arpa" in path.suffixes:
         return load(path).vocabulary
+    several = re.compile(r"\S[\s,;]+\S" if path.suffix.lower() == ".csv" else r"\S\s+\S", re.ASCII)
     tokens = []
     for number, line in enumerate(read_lines(path), 1):
         if line.startswith(SPLITTING):
             tokeniser = Tokeniser.from_comment(line, f"{path}, line {number}")
-        elif re.search(r"\S\s+\S", line, re.ASCII):
+        elif several.search(line):
             return _of_counts(path, f"line {number} has several: {line[:40]!r}")
         elif token := line.strip():
             tokens.append(token if tokeniser.kind == "word" else unescape(token))

@@ -30,7 +30,7 @@ from lm.text.sources import (
     read_split,
     split_of,
 )
-from lm.text.subwords import learn_subwords
+from lm.text.subwords import Stretches, learn_subwords
 from lm.text.tokens import Tokeniser
 from lm.text.vocabulary import Vocabulary
 
@@ -89,18 +89,21 @@ def build_vocabulary(source: Source = None, **keywords: Any) -> Vocabulary:
     source = as_source(source)
     corpus = corpus_name(source)
     tokeniser = options.tokeniser(CORPORA[corpus].tokens if corpus else "word")
-    name, blocks = open_source(source, options, split_of(source, "train"))
+    sources: list[Any] = names_in(source) or [source]
+    texts = [open_source(each, options, split_of(each, "train")) for each in sources]
     if tokeniser.kind == "bpe":
-        return learn_subwords(blocks, tokeniser, "stream", name, options, holdout=0)[0]
-    scans = []
-    for each in names_in(source) or [source]:  # type: ignore[list-item]
-        title, blocks = open_source(each, options, split_of(each, "train"))
-        scans.append(scan(blocks, tokeniser, "stream", title))
-    if len(scans) == 1:
-        scans[0].refuse_empty()
+        holdouts = [0 if corpus_name(each) else None for each in sources]
+        stretches = (
+            Stretches.read(blocks, tokeniser, "stream", name, holdout)
+            for (name, blocks), holdout in zip(texts, holdouts, strict=True)
+        )
+        return learn_subwords(stretches, options)
+    scans = [scan(blocks, tokeniser, "stream", name).refuse_empty() for name, blocks in texts]
     # One text's written <unk> says nothing about the rare words of another.
     rare = any(default_min_count(part.counts(), tokeniser.kind) > 1 for part in scans)
-    choice = choose_types(scans, tokeniser, options, name, 2 if rare else None)
+    choice = choose_types(
+        scans, tokeniser, options, " and ".join(name for name, _ in texts), 2 if rare else None
+    )
     if choice.objection:
         raise UserError(choice.objection)
     return choice.vocabulary
@@ -159,8 +162,8 @@ def _load_corpus(
     line_tokens = corpus.line_tokens or options.blank_lines or (kind, unit) != ("word", "stream")
     tokeniser = options.tokeniser(kind, line_tokens)
     if vocabulary is None and kind == "bpe":
-        blocks = string_blocks(splits["train"])
-        vocabulary = learn_subwords(blocks, tokeniser, unit, name, options, holdout=0)[0]
+        train = Stretches.read(string_blocks(splits["train"]), tokeniser, unit, name, holdout=0)
+        vocabulary = learn_subwords([train], options)
     if vocabulary is not None:
         tokeniser = vocabulary.tokeniser
         unit = unit if tokeniser.line_tokens else "stream"
@@ -193,8 +196,10 @@ def _load_own_text(
     tokeniser = options.tokeniser() if vocabulary is None else vocabulary.tokeniser
     name, blocks = open_source(source, options, split_of(source, "train"))
     unit, blocks = _unit_of(blocks, tokeniser, options, counted)
-    if vocabulary is None and tokeniser.kind == "bpe":
-        vocabulary, text, spare = learn_subwords(blocks, tokeniser, unit, name, options, holdout)
+    if tokeniser.kind == "bpe" and not tokeniser.special:  # ours, perhaps learnt from this text
+        stretches = Stretches.read(blocks, tokeniser, unit, name, holdout)
+        vocabulary = learn_subwords([stretches], options) if vocabulary is None else vocabulary
+        text, spare = stretches.encode(vocabulary)
         return Dataset(vocabulary, text, min_count=0, spare=spare)
     part = scan(blocks, tokeniser, unit, name).refuse_empty()
     if vocabulary is not None:

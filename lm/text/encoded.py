@@ -10,13 +10,14 @@ import numpy as np
 
 from lm.errors import UserError
 from lm.text.reading import as_lines, string_blocks
-from lm.text.spelling import Spelling, case_bits, line_break_bits, token_bits
-from lm.text.tokens import BOUNDARY, END_TOKEN, LINE_BREAK, UNKNOWN_TOKEN, Tokeniser
+from lm.text.spelling import LineMeter, Spelling, token_bits
+from lm.text.tokens import BOUNDARY, END_TOKEN, LINE_BREAK, UNKNOWN, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
 UNITS = ("line", "stream")
 CHUNK = 1 << 18  # ids handled at a time, so that no temporary array is as long as the text
 LONG_LINE = 100  # tokens: a line beyond this is more than a sentence
+NEW_LINE = -1  # in a scan, a line break: told apart from a written </s> until its place is noted
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +120,7 @@ class Scan:
 
     def renumber(self, vocabulary: Vocabulary) -> Text:
         """The text in the ids of `vocabulary`. This works in place, so call it only once."""
-        markers = [BOUNDARY, *(vocabulary.unknown_ids or [BOUNDARY])]  # no subword is <unk>
-        new_ids = np.append(np.array(markers, np.int32), vocabulary.ids_of(self.types[2:]))
+        new_ids = np.insert(vocabulary.ids_of(self.types[2:]), 0, [BOUNDARY, UNKNOWN])
         bits = np.array([token_bits(t, t in vocabulary, vocabulary.tokeniser) for t in self.types])
         assert self.text.spelling
         for start, chunk in zip(count(0, CHUNK), self.text.chunks()):
@@ -133,48 +133,38 @@ def scan(blocks: Iterable[str], tokeniser: Tokeniser, unit: str, name: str) -> S
     """Split and number a text in one pass, holding one block of it at a time."""
     if unit not in UNITS:
         raise UserError(f"--unit is line or stream, not {unit!r}")
-    new_line = -1  # a line break, told apart from a written </s> until its place is noted
     # GPT-2 reads a stream's line breaks as ordinary tokens, and some of those hold two.
     marked = unit == "line" or tokeniser.boundary == LINE_BREAK
-    markers = tokeniser.markers | ({LINE_BREAK: new_line} if marked else {})
+    markers = tokeniser.markers | ({LINE_BREAK: NEW_LINE} if marked else {})
     number_of = defaultdict(count(2).__next__, markers)
     ids, line_ends = array("i"), array("q")  # these grow in place; joining arrays would copy
-    sizes, bits = array("d", [0]), array("d", [0])  # of each line, the last being unfinished
-    last = new_line
+    meter, last = LineMeter(tokeniser), NEW_LINE
     for block in _before_spaces(blocks) if tokeniser.kind == "bpe" else blocks:
-        _measure_lines(block, tokeniser, sizes, bits)
+        meter.read(block)
         if unit == "line" and tokeniser.kind != "word":
-            block = _empty_the_blank_lines(block, mid_line=last != new_line)
+            block = _empty_the_blank_lines(block, mid_line=last != NEW_LINE)
         tokens = _split(block, tokeniser, unit)
         numbers = np.fromiter(map(number_of.__getitem__, tokens), np.int32, len(tokens))
-        before, breaks = np.append(last, numbers), numbers == new_line
-        keep = np.ones_like(breaks) if tokeniser.line_tokens else ~breaks
-        if unit == "line" or tokeniser.kind == "word":
-            # Blank lines, and markers written round a line, make a run of boundaries: keep one.
-            counted = breaks & (before[:-1] == new_line) & tokeniser.blank_lines
-            keep &= (numbers > BOUNDARY) | (before[:-1] > BOUNDARY) | counted
-        times = breaks if marked else np.array([token.count(LINE_BREAK) for token in tokens], int)
-        line_ends.frombytes((len(ids) + np.cumsum(keep, dtype=np.int64)).repeat(times).tobytes())
+        keep = _predicted(numbers, last, tokeniser, unit)
+        breaks = numbers == NEW_LINE if marked else [token.count(LINE_BREAK) for token in tokens]
+        line_ends.frombytes((len(ids) + np.cumsum(keep, dtype=np.int64)).repeat(breaks).tobytes())
         ids.frombytes(np.maximum(numbers[keep], BOUNDARY).tobytes())
-        last = before[-1]
+        last = numbers[-1] if tokens else last
     types = [END_TOKEN, UNKNOWN_TOKEN, *(token for token in number_of if token not in markers)]
-    line_ends.append(len(ids))
-    spelling = Spelling(np.asarray(line_ends), np.asarray(sizes), np.asarray(bits))
-    if not tokeniser.line_tokens:
-        spelling.bits[:] += line_break_bits(np.diff(spelling.ends, prepend=0))
+    line_ends.append(len(ids))  # of what follows the last line break, if anything does
+    spelling = meter.spelling(np.asarray(line_ends))
     return Scan(Text(np.asarray(ids), unit, name, spelling.ends[:-1], spelling=spelling), types)
 
 
-def _measure_lines(block: str, tokeniser: Tokeniser, sizes: array, bits: array) -> None:
-    """Add the bytes of each line, and the cost of its capitals if the tokens leave them out."""
-    first, *others = block.encode("utf-8", "replace").split(b"\n")
-    sizes[-1] += len(first) + bool(others)
-    sizes.extend(len(line) + 1 for line in others)
-    sizes[-1] -= bool(others)  # the last has no line break yet
-    lines = block.split(LINE_BREAK) if tokeniser.lower else []
-    cost, *costs = map(case_bits, lines) if lines else [0.0] * (1 + len(others))
-    bits[-1] += cost
-    bits.extend(costs)
+def _predicted(numbers: np.ndarray, last: int, tokeniser: Tokeniser, unit: str) -> np.ndarray:
+    """Which of a block's tokens a model is to predict. `last` is the token before the block."""
+    breaks, previous = numbers == NEW_LINE, np.insert(numbers, 0, last)[:-1]
+    keep = np.ones_like(breaks) if tokeniser.line_tokens else ~breaks
+    if unit == "line" or tokeniser.kind == "word":
+        # Blank lines, and markers written round a line, make a run of boundaries: keep one.
+        blank = breaks & (previous == NEW_LINE)
+        keep &= (numbers > BOUNDARY) | (previous > BOUNDARY) | (blank & tokeniser.blank_lines)
+    return keep
 
 
 def _split(block: str, tokeniser: Tokeniser, unit: str) -> list[str]:

@@ -33,7 +33,7 @@ def read_field(name: str, opening: str, rest: Iterator[str], field: str | None) 
         else:
             yield text
     if lacking:
-        log.warning("%s: %s of its records have no text in %r", name, f"{lacking:,}", field)
+        log.warning("%s: records with no text in %r were left out: %s", name, field, f"{lacking:,}")
 
 
 def has_records(name: str, opening: str, field: str | None) -> bool:
@@ -81,22 +81,25 @@ def _json_texts(name: str, lines: Iterator[str], field: str | None) -> Iterator[
 
 def _json_records(name: str, lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
     """Each record with its place: one to a line, or in an array that fills the file."""
+    begun = False
     for number, line in enumerate(lines, 1):
-        line = line.lstrip("\ufeff \t")  # files that were joined keep their byte-order marks
-        whole = line.rstrip() == "{" or (line.startswith("[") and _suffix(name) != "jsonl")
+        if not (line := line.strip("\ufeff \t")):  # joined files keep their byte-order marks
+            continue
+        if not begun and line.endswith(("[", "{", ",")):  # the value goes on below
+            line = "\n".join(chain([line], lines))
+        begun = True
         try:
-            if whole:
-                found = json.loads("\n".join(chain([line], lines)))
-                found = found if isinstance(found, list) else [found]
-                yield from ((f"record {i:,}", record) for i, record in enumerate(found, 1))
-            elif line.strip():
-                yield f"line {number:,}", json.loads(line, strict=False)
+            found = json.loads(line, strict=False)
         except (ValueError, RecursionError) as error:
             number += getattr(error, "lineno", 1) - 1
             reason = getattr(error, "msg", error)
             raise UserError(
                 f"{name}, line {number:,}: this is not JSON ({reason}). {AS_IT_STANDS}"
             ) from None
+        if isinstance(found, list) and (_suffix(name) == "json" or dict in map(type, found)):
+            yield from ((f"record {i:,}", record) for i, record in enumerate(found, 1))
+        else:
+            yield f"line {number:,}", found
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -120,13 +123,14 @@ def _table_texts(name: str, lines: Iterator[str], field: str | None) -> Iterator
     if not any(map(str.strip, first)):
         return
     separator, start, column, width = _layout(name, first, field)
+    header = _cells(first[start - 1], separator) if start else None
     for number, row in _rows(name, chain(first[start:], lines), separator, start):
         if any(map(str.strip, row[width:])):
             raise UserError(
                 f"{name}, line {number:,}: the row has {len(row)} cells, and the table {width} "
                 f"columns. Put quotes round a text that holds {separator!r}"
             )
-        if any(map(str.strip, row)):
+        if any(map(str.strip, row)) and not (width > 1 and row == header):  # joined files repeat it
             yield (row[column] or None) if column < len(row) else None
 
 

@@ -126,12 +126,19 @@ def _blocks(path: FilePath, reading: Reading, split: str | None) -> Iterator[str
     for name, read in chain.from_iterable(map(documents, files_in(path))):
         blocks = decode_blocks(name, read, reading.encoding)
         opening = next(blocks, "")
-        if not reading.raw and has_records(name, opening, reading.field):
-            for text in read_field(name, opening, blocks, reading.field):
-                yield from string_blocks(text or "\n")
-        else:
-            plain += 1
-            yield from chain([opening], blocks)
+        records = field_blocks(name, opening, blocks, reading)
+        plain += records is None
+        yield from records or chain([opening], blocks)
     if plain and reading.field is not None:
         what = f"{plain:,} of the files in {path} have" if os.path.isdir(path) else f"{path} has"
         log.warning("%s no fields, so all of that is read", what)
+
+
+def field_blocks(
+    name: str, opening: str, rest: Iterator[str], reading: Reading
+) -> Iterator[str] | None:
+    """If a document holds records, the clean text of the field that is to be read."""
+    if reading.raw or not has_records(name, opening, reading.field):
+        return None
+    texts = read_field(name, opening, rest, reading.field)
+    return chain.from_iterable(string_blocks(text or "\n") for text in texts)

@@ -7,11 +7,12 @@ The fixed code pays for what the tokens leave out: how an unknown token is spelt
 """
 
 import math
+from array import array
 from dataclasses import dataclass
 
 import numpy as np
 
-from lm.text.tokens import UNKNOWN_TOKEN, Tokeniser, is_mark
+from lm.text.tokens import LINE_BREAK, UNKNOWN_TOKEN, Tokeniser, is_mark
 
 SYMBOL = math.log2(257)  # a byte of a spelling, or its end, all equally likely
 RARE, USUAL = -math.log2(1 / 16), -math.log2(15 / 16)  # a capital or not; a line break or not
@@ -68,3 +69,27 @@ class Spelling:
         kept = kept[cuts.searchsorted(edges[:-1], "right") - 1]
         sizes, bits = self.before(edges)
         return Spelling(np.diff(edges)[kept].cumsum(), np.diff(sizes)[kept], np.diff(bits)[kept])
+
+
+class LineMeter:
+    """Measures the lines of a text as its blocks go by."""
+
+    def __init__(self, tokeniser: Tokeniser) -> None:
+        self.tokeniser = tokeniser
+        self.sizes, self.bits = array("d", [0]), array("d", [0])  # the last line is unfinished
+
+    def read(self, block: str) -> None:
+        for i, line in enumerate(block.split(LINE_BREAK)):
+            if i:
+                self.sizes[-1] += len(LINE_BREAK)
+                self.sizes.append(0)
+                self.bits.append(0)
+            self.sizes[-1] += len(line.encode("utf-8", "replace"))
+            if self.tokeniser.lower:
+                self.bits[-1] += case_bits(line)
+
+    def spelling(self, ends: np.ndarray) -> Spelling:
+        bits = np.asarray(self.bits)
+        if not self.tokeniser.line_tokens:
+            bits += line_break_bits(np.diff(ends, prepend=0))
+        return Spelling(ends, np.asarray(self.sizes), bits)

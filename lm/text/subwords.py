@@ -1,8 +1,9 @@
 """Learning a vocabulary of subwords from a text, but not from the part that may be held out."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from lm.errors import UserError
 from lm.text import bpe
 from lm.text.choosing import VocabularyOptions
-from lm.text.encoded import Text, scan
+from lm.text.encoded import Scan, Text, scan
 from lm.text.reading import clean
 from lm.text.splitting import choose
 from lm.text.tokens import BOUNDARY, Tokeniser
@@ -22,7 +23,7 @@ SPARE = 0.1  # the most that is ever held out by default
 TOY_TEXT = 5000  # bytes: a shorter text is an exercise, and all of it is learnt from
 
 
-class _Stretches(Tokeniser):
+class _StretchTokeniser(Tokeniser):
     """Cuts after each run of letters and digits. No merge crosses such a cut."""
 
     def split(self, text: str) -> list[str]:
@@ -30,37 +31,53 @@ class _Stretches(Tokeniser):
         return re.findall(r"(?:[^\w\n]|_)*+[^\W_]+|[^\n]+|\n", text)
 
 
-def learn_subwords(
-    blocks: Iterable[str],
-    tokeniser: Tokeniser,
-    unit: str,
-    name: str,
-    options: VocabularyOptions,
-    holdout: float | None,
-) -> tuple[Vocabulary, Text, np.ndarray]:
-    """The vocabulary, the text in it, and which of its tokens were kept from the merges.
+@dataclass(frozen=True)
+class Stretches:
+    """A text that waits for its subwords."""
 
-    A tenth is kept from them whether or not a model then validates on it, so that the models of
-    one text share a vocabulary.
-    """
-    size = options.max_vocab or USUAL_SIZE
+    scan: Scan
+    spare: np.ndarray  # for each stretch, whether it is kept from the merges
+
+    @classmethod
+    def read(
+        cls, blocks: Iterable[str], rules: Tokeniser, unit: str, name: str, holdout: float | None
+    ) -> "Stretches":
+        """A tenth is spare, or `holdout` if that is more or is 0.
+
+        So the models of one text share a vocabulary, whether or not they validate on part of it.
+        """
+        tokeniser = _StretchTokeniser("bpe", rules.lower, blank_lines=rules.blank_lines)
+        part = scan(blocks, tokeniser, unit, name).refuse_empty()
+        return cls(part, _spare(part.text, holdout))
+
+    def counts(self) -> dict[str, int]:
+        """How often each stretch occurs outside the spare part."""
+        text = replace(self.scan.text, ids=self.scan.text.ids[~self.spare])
+        counts = Scan(text, self.scan.types).counts()
+        return {stretch: counts[stretch] for stretch in self.scan.types[2:] if counts[stretch]}
+
+    def encode(self, vocabulary: Vocabulary) -> tuple[Text, np.ndarray]:
+        """The text in subwords, and which of them are spare. Each stretch is encoded once."""
+        text, types = self.scan.text, self.scan.types
+        spelt = [[BOUNDARY], [], *(vocabulary.encode(stretch).tolist() for stretch in types[2:])]
+        lengths = np.array([*map(len, spelt)], np.int32)[text.ids]
+        ids = np.fromiter(chain.from_iterable(map(spelt.__getitem__, text.ids)), np.int32)
+        assert text.spelling
+        ends = np.insert(lengths.cumsum(dtype=np.int64), 0, 0)[text.spelling.ends]
+        spelling = replace(text.spelling, ends=ends)
+        encoded = Text(ids, text.unit, text.name, ends[:-1], vocabulary, spelling)
+        return encoded, self.spare.repeat(lengths)
+
+
+def learn_subwords(texts: Iterable[Stretches], options: VocabularyOptions) -> Vocabulary:
+    size, tokeniser = options.max_vocab or USUAL_SIZE, options.tokeniser()
     if size < BYTES:
         raise UserError(f"--max-vocab must be at least {BYTES} for bpe, which has every byte")
-    part = scan(blocks, _Stretches(**tokeniser.to_dict()), unit, name).refuse_empty()
-    text, spare = part.text, _spare(part.text, holdout)
-    counts = replace(text, ids=text.ids[~spare]).counts(len(part.types))
-    seen = {stretch: n for stretch, n in zip(part.types[2:], counts[2:].tolist(), strict=True) if n}
-    merges = bpe.learn(seen, size - BYTES, options.min_count or 2)
-    vocabulary = Vocabulary.of_merges(replace(tokeniser, merges=tuple(merges)))
-
-    # Each distinct stretch is encoded once.
-    spelt = [[BOUNDARY], [], *(vocabulary.encode(stretch).tolist() for stretch in part.types[2:])]
-    lengths = np.array([*map(len, spelt)], np.int32)[text.ids]
-    ids = np.fromiter(chain.from_iterable(map(spelt.__getitem__, text.ids)), np.int32)
-    assert text.spelling
-    ends = np.insert(lengths.cumsum(dtype=np.int64), 0, 0)[text.spelling.ends]
-    text = Text(ids, unit, name, ends[:-1], vocabulary, replace(text.spelling, ends=ends))
-    return vocabulary, text, spare.repeat(lengths)
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(text.counts())
+    merges = bpe.learn(counts, size - BYTES, options.min_count or 2)
+    return Vocabulary.of_merges(replace(tokeniser, merges=tuple(merges)))
 
 
 def _spare(text: Text, holdout: float | None) -> np.ndarray:

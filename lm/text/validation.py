@@ -25,7 +25,7 @@ def hold_out(dataset: Dataset, share: float | None) -> Dataset:
     spare = len(text) if dataset.spare is None else int(dataset.spare.sum())
     if share and not spare:
         raise UserError(
-            f"the subwords were learnt from all of {text.name}, so none of it can be held out. "
+            f"{text.name} is too short to have a part that no subword is learnt from. "
             "Give --valid, or --holdout"
         )
     if share:

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -46,8 +47,9 @@ class Vocabulary:
 
     @classmethod
     def of_merges(cls, tokeniser: Tokeniser) -> "Vocabulary":
-        """The subwords of a tokeniser: the bytes, and then what its merges make."""
-        return cls(map(bpe.readable, bpe.symbols_of(tokeniser.merges)), tokeniser)
+        """The subwords of a tokeniser: what its merges make, in order, and then the bytes."""
+        symbols = sorted(bpe.symbols_of(tokeniser.merges), key=lambda symbol: len(symbol) == 1)
+        return cls(map(bpe.readable, symbols), tokeniser)
 
     @classmethod
     def from_tokenizer_json(
@@ -84,6 +86,14 @@ class Vocabulary:
     def wordlike(self) -> bool:
         """Whether the tokens are words or subwords: thousands of types, most of them rare."""
         return self.kind in ("word", "bpe")
+
+    @cached_property
+    def unwritable_ids(self) -> list[int]:
+        """What a sample never holds: an unknown character, or a subword that is a control code."""
+        if self.kind == "bpe":
+            controls = map(chr, [*range(9), *range(11, 32), 127])
+            return self.ids_of(controls).tolist()
+        return [] if self.kind == "word" else [UNKNOWN]
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -132,8 +142,9 @@ class Vocabulary:
         """A function from each next id to the text that it adds to `after`, for streaming.
 
         It puts spaces between words, and holds bytes back until they make a whole character.
+        Among subwords, bytes that never do are left out.
         """
-        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        utf8 = codecs.getincrementaldecoder("utf-8")("ignore" if self.kind == "bpe" else "replace")
         needs_space = bool(after) and not after[-1].isspace()
 
         def word(i: int) -> str:

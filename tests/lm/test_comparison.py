@@ -108,7 +108,7 @@ def test_what_mix_refuses(ngram, gru, birnn):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (random_markov(1, kind="char", types="abd"), "only one has 'c'.*lm vocab.*--vocab"),
+        (random_markov(1, kind="char", types="abd"), "(?s)only one has 'c'.*lm vocab.*--vocab"),
         (random_markov(1, kind="word"), "--tokens: char against word"),
         (random_markov(1, kind="char", unit="line"), "predict different tokens"),
     ],

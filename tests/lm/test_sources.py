@@ -112,8 +112,11 @@ def test_a_loop_of_links_ends_and_a_pipe_is_unpacked():
         ("a.tsv", table(ROWS, dialect="excel-tab")),
         ("excel.txt", table(ROWS, dialect="excel-tab").encode("utf-16")),
         ("a.zip", zipped({"data/a.csv": table(ROWS, quoting=csv.QUOTE_ALL)})),
+        ("a.jsonl", json.dumps([{"text": text} for text in TEXTS], indent=0)),
+        ("a.json", json.dumps([{"text": text} for text in TEXTS])),
+        ("joined.csv", table(ROWS[:2]) + table([ROWS[0], *ROWS[2:]])),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_field_reads_as_the_plain_text_would(name, content):
     assert read(save(name, content), field="text") == PLAIN
@@ -190,7 +193,7 @@ def test_names_of_files_are_not_taken_for_lines():
         lm.train("ngram", [save("a.txt", "a b"), save("b.txt", "c")])
 
 
-def test_every_command_takes_them(capsys):
+def test_every_command_takes_them(capsys, monkeypatch):
     def run(command):
         status = main([*command.split(), "--json"])
         out, err = capsys.readouterr()
@@ -206,6 +209,10 @@ def test_every_command_takes_them(capsys):
     assert run("eval a.safetensors dev.tsv.gz c.txt --field text")["bytes"] == 18
     assert run("eval a.safetensors more --raw")["bytes"] == 18
     assert "--field" in run("eval a.safetensors more")
+    from_file = run("score a.safetensors --on a.jsonl --field text")
+    monkeypatch.setattr("sys.stdin", io.StringIO(JSONL))
+    assert run("score a.safetensors - --field text") == from_file
+    assert [score["text"] for score in from_file] == PLAIN.splitlines()
     both = "a.safetensors c.safetensors"
     assert run(f"compare {both} --on more dev.tsv.gz --field text")["ranked_by"] == "perplexity"
     assert run(f"mix {both} --valid dev.tsv.gz --field text")["valid"]["tokens"] == 3

@@ -53,7 +53,7 @@ def test_the_merges_are_the_textbooks(counts, min_count):
 def test_merges_apply_in_order_and_within_words():
     lines = ["low"] * 5 + ["lower"] * 2 + ["newest"] * 6 + ["widest"] * 3
     vocabulary = lm.vocab(lines, tokens="bpe", max_vocab=260)
-    assert vocabulary.tokens[256:] == ["es", "est", "lo", "low"] and len(vocabulary) == 260
+    assert vocabulary.tokens[1:5] == ["es", "est", "lo", "low"] and len(vocabulary) == 260
     assert vocabulary.split("lowest e\nst") == ["low", "est", " ", "e", "\n", "s", "t"]
 
 
@@ -76,6 +76,8 @@ def test_samples_read_as_text():
         unit="line",
     )
     assert model.generate(temperature=0) == "le café, s'il vous plaît 😀"
+    wild = model.generate(temperature=50, count=20, seed=0)
+    assert min("".join(wild).replace("\t", "")) >= " " and "\ufffd" not in "".join(wild)
 
 
 def test_the_tokenizer_travels_in_a_model_file_a_list_and_an_arpa_file(tmp_path):
@@ -108,6 +110,17 @@ def test_nothing_is_learnt_from_what_is_held_out(unit, holdout):
     assert not any(line[-5:] in vocabulary for line in held)
     assert sum(line[-5:] in vocabulary for line in train) > 0.85 * len(train)
     assert whole.train.ids.tolist() == vocabulary.encode("\n".join(lines) + "\n").tolist()
+
+
+def test_nor_does_a_shared_vocabulary_learn_from_it(tmp_path):
+    paths = [tmp_path / "own.txt", tmp_path / "other.txt"]
+    paths[0].write_text("\n".join(own_words(300)))
+    paths[1].write_text("other words\n" * 5)
+    vocabulary = lm.vocab(paths, tokens="bpe")
+    held = hold_out(load_dataset(paths[0], vocabulary=vocabulary), None).valid
+    assert " words" in vocabulary and len(held) > 100
+    assert not any(line[-5:] in vocabulary for line in vocabulary.decode(held.ids).splitlines())
+    assert lm.vocab(paths[0], tokens="bpe") == lm.train("ngram", paths[0], tokens="bpe").vocabulary
 
 
 def test_a_validation_text_teaches_no_merge_and_models_of_one_text_mix():

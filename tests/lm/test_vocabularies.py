@@ -33,8 +33,9 @@ def test_a_list_holds_the_vocabulary_and_its_rules(options, tmp_path):
         ("v.txt", "a 3\ncafé 2\nplague 1\n".encode()),
         ("v.txt", "      3 a\n      2 café\n      1 plague\n".encode()),
         ("v.csv", "word,count\na,3\ncafé,2\nplague,1\n".encode()),
+        ("v.csv", "a\r\ncafé\r\nplague\r\n".encode("utf-8-sig")),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_list_from_elsewhere(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
@@ -70,6 +71,6 @@ def test_a_corpus_gives_only_its_training_split(monkeypatch):
     corpus = Corpus(lambda: splits, "word", "stream", line_tokens=False, count_all_splits=True)
     monkeypatch.setitem(CORPORA, "toy", corpus)
     assert lm.vocab(Files(["toy", "toy"])).tokens[2:] == ["aa", "bb"]
-    assert lm.train("ngram", "toy", tokens="bpe").vocabulary.tokens[256:] == ["aa"]
+    assert lm.train("ngram", "toy", tokens="bpe").vocabulary.tokens[1:3] == ["aa", "\0"]
     shared = load_dataset("toy", vocabulary=lm.vocab("toy"))
     assert shared.train.ids.tolist() == [2, 2, 0, 3, 0]  # the list's rules, and not the corpus's

@@ -6,36 +6,46 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 from lm.cli.arguments import (
-    add_encoding,
     add_exact,
     add_model_file,
+    add_reading,
     counted_model,
     load_model,
 )
-from lm.cli.parser import Parser
+from lm.cli.parser import Parser, UsageError
 from lm.cli.printing import say, say_json
 from lm.display import Passage
 from lm.errors import UserError
 from lm.inference.results import Score
 from lm.models.base import LanguageModel
 from lm.tables import Table, visible
-from lm.text import Text
+from lm.text import Files, Reading, Text, as_source
+from lm.text.reading import lines_of
+from lm.text.sources import field_blocks, open_source
 
 
 def add_arguments(parser: Parser) -> None:
     add_model_file(parser)
-    parser.add_argument("sentence", help="a sentence in quotes, or - for lines of standard input")
+    parser.add_argument(
+        "sentence", nargs="?", help="a sentence in quotes, or - for lines of standard input"
+    )
+    parser.add_argument(
+        "--on", metavar="TEXT", nargs="+", action="extend", help="score each line of these instead"
+    )
     add_exact(parser)
-    add_encoding(parser, "standard input")
+    add_reading(parser)
 
 
 def run(args: Namespace) -> None:
-    model, piped = load_model(args), args.sentence == "-"
+    if (args.sentence is None) == (args.on is None):
+        raise UsageError("give a sentence, or --on TEXT. See `lm score --help`.")
+    model, one = load_model(args), args.sentence not in ("-", None)
     reports = []
-    for index, sentence in enumerate(_input_lines(args.encoding) if piped else [args.sentence]):
+    for index, sentence in enumerate([args.sentence] if one else _sentences(args)):
         score = model.score(sentence)
         exact = _fractions(model, score) if args.exact else []
         if args.json:
@@ -47,20 +57,30 @@ def run(args: Namespace) -> None:
             say(_table(score, exact))
             sys.stdout.flush()
     if args.json:
-        say_json(reports if piped else reports[0])
+        say_json(reports[0] if one else reports)
 
 
-def _input_lines(encoding: str) -> Iterator[str]:
-    """The lines that aren't blank, each as soon as it arrives."""
+def _sentences(args: Namespace) -> Iterator[str]:
+    """The lines that aren't blank."""
+    reading = Reading(**args.options)
+    if args.on:
+        name, blocks = open_source(as_source(Files(args.on)), reading, args.split)
+    else:
+        name, blocks = "standard input", _input_lines(reading)
+    sentences = filter(str.strip, lines_of(blocks))
+    if (first := next(sentences, None)) is None:
+        raise UserError(f"{name} is empty: it holds no text to score")
+    return chain([first], sentences)
+
+
+def _input_lines(reading: Reading) -> Iterator[str]:
+    """Each line as soon as it arrives, so that they can be typed."""
     try:
         if isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(encoding=encoding, errors="strict", newline=None)
-        lines = (line.removeprefix("\ufeff").rstrip("\n") for line in sys.stdin)
-        sentences = filter(str.strip, lines)
-        yield next(sentences)
-        yield from sentences
-    except StopIteration:
-        raise UserError("standard input is empty: it holds no text to score") from None
+            sys.stdin.reconfigure(encoding=reading.encoding, errors="strict", newline=None)
+        lines = (line.removeprefix("\ufeff").rstrip("\n") + "\n" for line in sys.stdin)
+        first = next(lines, "")
+        yield from field_blocks("standard input", first, lines, reading) or chain([first], lines)
     except (LookupError, UnicodeError) as error:
         raise UserError(f"cannot read standard input: {error}. Check --encoding") from None
 

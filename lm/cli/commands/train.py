@@ -76,9 +76,10 @@ def report(model: LanguageModel, as_json: bool) -> None:
         "trained": f"{record['steps']:,} steps, {spent}" if record["steps"] else spent,
     }
     if valid := record["valid"]:
+        bits = f"{valid['bits_per_byte']:.3f} bits per byte, " if "bits_per_byte" in valid else ""
         fields["valid"] = (
             f"{measure_name(model.causal)} {valid[measure_key(model.causal)]:.4g}, "
-            f"loss {valid['loss']:.4f} nats, {valid['unknown_rate']:.1%} unknown, "
+            f"loss {valid['loss']:.4f} nats, {bits}{valid['unknown_rate']:.1%} unknown, "
             f"on {text_of(valid)}"
         )
     say_fields(fields | {"saved": record["file"]})
