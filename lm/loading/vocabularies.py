@@ -24,6 +24,7 @@ from lm.text import (
     files_of,
     read_lines,
 )
+from lm.text.reading import as_string
 from lm.text.tokens import SPLITTING, escape, unescape
 
 # A list of tokens or its file; a model or its file; or a tokenizer.json like GPT-2's.
@@ -60,7 +61,7 @@ def find_vocabulary(given: Vocab, options: VocabularyOptions) -> Vocabulary | No
     if isinstance(given, LanguageModel):
         return given.vocabulary
     if not isinstance(given, str | os.PathLike):
-        return _of_tokens("the vocabulary", list(given), options.tokeniser())
+        return _of_tokens("the vocabulary", [*map(as_string, given)], options.tokeniser())
     path = Path(given).expanduser()
     if not path.exists():
         raise UserError(f"cannot read the vocabulary {path}: there is no such file")
@@ -107,6 +108,8 @@ def _of_tokens(name: str, tokens: list[str], tokeniser: Tokeniser) -> Vocabulary
     vocabulary = Vocabulary(tokens, tokeniser)
     if len(vocabulary) <= 2:
         raise UserError(f"{name} holds no tokens")
-    if tokeniser.kind == "char" and (long := [t for t in vocabulary.tokens[2:] if len(t) > 1]):
-        raise UserError(f"{name} holds {long[0]!r}, which is not one character")
+    one = {"word": r"\S+", "char": "(?s)."}.get(tokeniser.kind, "(?s).+")
+    for token in vocabulary.tokens[2:]:
+        if not re.fullmatch(one, token, re.ASCII):
+            raise UserError(f"{name} holds {token!r}, which is not one {vocabulary.noun}")
     return vocabulary

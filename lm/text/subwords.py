@@ -24,11 +24,14 @@ TOY_TEXT = 5000  # bytes: a shorter text is an exercise, and all of it is learnt
 
 
 class _StretchTokeniser(Tokeniser):
-    """Cuts after each run of letters and digits. No merge crosses such a cut."""
+    """Cuts after each run of letters and digits, where no merge crosses.
+
+    A run far longer than any word, as in DNA, is cut too, so that some of it can be held out.
+    """
 
     def split(self, text: str) -> list[str]:
         text = clean(text.lower() if self.lower else text)
-        return re.findall(r"(?:[^\w\n]|_)*+[^\W_]+|[^\n]+|\n", text)
+        return re.findall(r"(?:[^\w\n]|_)*+[^\W_]{1,256}|[^\n]+|\n", text)
 
 
 @dataclass(frozen=True)

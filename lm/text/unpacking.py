@@ -43,6 +43,16 @@ ZIPPED_DOCUMENTS = {  # each is a zip archive with this member
     "ppt/presentation.xml": ("a PowerPoint presentation", SAVE),
     "mimetype": ("an OpenDocument or EPUB file", SAVE),
 }
+# What a failed disk or a damaged file raises. The last two come from a garbled zip archive.
+FAILURES = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    UnicodeError,
+    NotImplementedError,
+)
 # What systems and editors leave in a folder, and our own models.
 LITTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini|Icon\r|~\$.*|.*~|.*\.safetensors", re.I)
 
@@ -152,6 +162,6 @@ def naming_errors(name: FilePath) -> Iterator[None]:
     """Report a failure of the disk, or damage to an archive, with the name of the file."""
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except FAILURES as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"cannot read {name}: {reason}") from error

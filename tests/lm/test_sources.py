@@ -72,6 +72,17 @@ def test_a_compressed_file_is_told_by_its_contents_and_damage_is_reported(pack):
         read(save("cut", packed[:-12]))
 
 
+@quick
+@given(st.integers(0, 10**6), st.integers(0, 255))
+def test_a_changed_byte_in_an_archive_gives_a_text_or_a_message(place, byte):
+    data = bytearray(zipped({"é/a.txt": PLAIN}))
+    data[place % len(data)] = byte
+    try:
+        assert read(save("a.zip", bytes(data))) in (PLAIN, "")
+    except lm.UserError as error:
+        assert "a.zip" in str(error)
+
+
 def test_a_folder_reads_as_its_archive_does_in_order_and_without_litter():
     members = {
         "Chapter10.txt": b"ten",
