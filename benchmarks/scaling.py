@@ -34,7 +34,8 @@ CASES = [
     ("feedforward", 10_000, 128, 1, 64, None),
     ("feedforward", 10_000, 128, 1, 1024, None),
 ]
-SECONDS = 0.5  # for each case, in each way and round
+SECONDS = 0.4  # for each case, in each way and round
+WARM_UP = 5  # steps, among which are all that compile
 THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -44,9 +45,9 @@ def trainer_class():
     from lm.training.mpi.data_parallel import ParallelTrainer
 
     class Timed(ParallelTrainer):
-        def all_reduce(self):
+        def all_reduce(self, values):
             started = time.perf_counter()
-            super().all_reduce()
+            super().all_reduce(values)
             self.adding = time.perf_counter() - started
 
     return Timed
@@ -60,15 +61,17 @@ def measure(cls, name, V, width, layers, rows, length):
     trainer = cls(model, TrainOptions(lr=1e-3, clip=1.0))
     ids = np.random.default_rng(0).integers(V, size=(rows, (length or model.window) + 1))
     batch = Batch(ids[:, :-1], ids[:, 1:] if length else ids[:, -1])
+    for _ in range(WARM_UP):
+        trainer.step(batch)
     steps, adding, spent = [], [], 0.0
-    while len(steps) < 5 or spent < SECONDS:
+    while len(steps) < 3 or spent < SECONDS:
         started = time.perf_counter()
         trainer.step(batch)
         seconds = trainer.group.broadcast(time.perf_counter() - started)
         steps.append(seconds)
         adding.append(getattr(trainer, "adding", 0) / seconds)
         spent += seconds
-    step, share = statistics.median(steps[2:]), statistics.median(adding[2:])  # after a warm-up
+    step, share = statistics.median(steps), statistics.median(adding)
     return {"parameters": model.parameter_count, "step": step, "share": share}
 
 
@@ -104,7 +107,7 @@ def main():
     if args.worker:
         cls = trainer_class()
         results = [measure(cls, *case) for case in CASES]
-        if cls.leads:
+        if cls.group.rank == 0:
             print(json.dumps(results))
         return
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from minigrad import habits, nn, numpy_api, optim
-from minigrad.backend import DeviceError, get_device, set_device, synchronize
+from minigrad.backend import DeviceError, choose_gpu, get_device, set_device, synchronize
 from minigrad.compiler import compile
 from minigrad.core.creation import arange, ones, rand, randn, tensor, zeros
 from minigrad.core.fusion import fused
@@ -15,7 +15,7 @@ from minigrad.core.random import get_rng_state, seed, set_rng_state
 from minigrad.core.sizing import shapes_only
 from minigrad.core.tensors import Tensor
 from minigrad.core.traits import Traits
-from minigrad.cores import get_num_threads, set_num_threads
+from minigrad.cores import get_num_cores, get_num_threads, set_num_threads
 from minigrad.derivatives import grad, gradients, hessian, hvp, jacobian, jvp
 from minigrad.files import load, replacing, save, scratch_files
 from minigrad.ops.activations import (

@@ -147,6 +147,18 @@ def set_device(device: str) -> None:
     _default_device = device
 
 
+def choose_gpu(number: int) -> None:
+    """Make "cuda" mean the GPU with this number, modulo their count. Call it before using one."""
+    try:
+        from cupy import cuda
+
+        count = cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError):
+        library("cuda")  # raises a DeviceError that says what to install
+        raise
+    cuda.Device(number % count).use()
+
+
 def get_device() -> str:
     """Where new tensors and layers are made."""
     return _default_device

@@ -29,13 +29,19 @@ def set_num_threads(count: int) -> None:
     _chosen = count
 
 
-@functools.cache
-def _default() -> int:
+def get_num_cores() -> int:
+    """How many cores we may use, by this process's affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, MOST]
+    limits = [cores or 1]
     with contextlib.suppress(OSError, ValueError):  # with no quota, the file says "max"
         quota, period = map(int, QUOTA.read_text().split())
         limits.append(math.ceil(quota / period))
+    return min(limits)
+
+
+@functools.cache
+def _default() -> int:
+    limits = [get_num_cores(), MOST]
     with contextlib.suppress(ValueError):  # BLAS, which obeys it too, ignores what is no number
         limits.append(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]))
     return min(limit for limit in limits if limit > 0)

@@ -10,6 +10,7 @@ from lm.models.base import ModelFile
 from lm.models.base.model_file import is_model_file
 from lm.outputs import check_output, remove_scratch_files, reserve_output
 from lm.text import FilePath
+from lm.training.processes import outlasting_launcher
 
 
 class Destination(contextlib.ExitStack):
@@ -103,7 +104,7 @@ class Destination(contextlib.ExitStack):
         path = self.path if finished else self.checkpoint
         file.record["file"] = str(path)
         try:
-            file.write(path)
+            outlasting_launcher(lambda: file.write(path))
         except OSError as error:
             holder = "it" if path == self.checkpoint else self.checkpoint
             kept = f"; {holder} still holds the last save" if self.checkpoint.exists() else ""

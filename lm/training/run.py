@@ -75,7 +75,7 @@ class Run:
                 error.args, error.model = (f"{error}{kept}",), self.model
                 raise
             except Interrupted as stop:
-                self.checkpoints.save_unfinished()
+                self.checkpoints.save_interrupted()
                 self.model.load_weights(self.validation.best_weights)
                 saved = f", and saved in {path}; add --resume to go on" if path else ""
                 stop.args = (f"training stopped at step {self.budget.steps:,}{saved}",)

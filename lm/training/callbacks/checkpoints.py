@@ -18,6 +18,7 @@ from lm.training.callbacks import Callback
 from lm.training.callbacks.validation import Validation
 from lm.training.destination import Destination
 from lm.training.loop import Trainer
+from lm.training.processes import under_open_mpi
 
 SAVE_EVERY = 60  # seconds, at most, unless saving is slow
 
@@ -52,9 +53,18 @@ class Checkpoints(Callback):
         wait = min(max(self.budget.seconds / 2, 2), SAVE_EVERY)
         self.due = self.budget.seconds + max(wait, 30 * (self.group.clock() - started))
 
+    def save_interrupted(self) -> None:
+        # Open MPI is about to kill us, so save before taking time to judge the latest weights.
+        if under_open_mpi() and self.validation.best_loss is None:
+            self._write_unfinished()
+        self.save_unfinished()
+
     def save_unfinished(self) -> None:
-        self._update_record("unfinished")
         self.validation.keep_latest_if_unvalidated()
+        self._write_unfinished()
+
+    def _write_unfinished(self) -> None:
+        self._update_record("unfinished")
         if not self.group.broadcast(self.destination.path):
             return
         trainer, arrays = _snapshot(self.trainer)  # every rank has a part in this

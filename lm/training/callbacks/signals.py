@@ -37,7 +37,10 @@ class Signals(Callback):
 
     def caught(self) -> contextlib.AbstractContextManager[None]:
         """A block in which signals come here."""
-        return handling([signal.SIGINT, signal.SIGTERM], self._handle)
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if self.group.size > 1 and hasattr(signal, "SIGUSR1"):
+            numbers.append(signal.SIGUSR1)  # Open MPI passes this one on, and kills nobody after it
+        return handling(numbers, self._handle)
 
     def interruptible(self, work: Callable[[], T]) -> T:
         """Do work that changes nothing, such as a validation. A signal abandons it at once."""

@@ -1,7 +1,6 @@
-"""One process's part in an MPI job: its share of the cores, and ending together with the others."""
+"""One process's part in an MPI job: training, and ending together with the others."""
 
 import logging
-import os
 import sys
 import time
 import traceback
@@ -9,7 +8,6 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-import minigrad as mg
 from lm.errors import UserError
 from lm.loading import Family, find_model
 from lm.tables import visible
@@ -17,6 +15,7 @@ from lm.text import Dataset, Source
 from lm.training.callbacks.history import Diverged
 from lm.training.callbacks.signals import Interrupted
 from lm.training.mpi.data_parallel import WORLD, ParallelTrainer
+from lm.training.mpi.machine import sharing_cores, take_gpu
 from lm.training.start import train
 
 GRACE = 2  # seconds that a rank which has failed waits to see whether the others fail too
@@ -51,27 +50,10 @@ def train_as_rank(size: int, model: Family | str, text: Source | Dataset, **keyw
 def _train(model: Family | str, text: Source | Dataset, keywords: dict[str, Any]) -> Any:
     if find_model(model).counted:
         raise UserError("an ngram is counted by one process; run the command without mpiexec")
-    share_cores()
     if keywords.get("device") == "cuda":
-        try:
-            mg.set_device("cuda")
-        except mg.DeviceError as error:
-            raise UserError(
-                f"{error}. Each rank takes a GPU of its own, or shares those that "
-                "CUDA_VISIBLE_DEVICES lists"
-            ) from None
-    return train(model, text, trainer=ParallelTrainer, **keywords)
-
-
-def share_cores() -> None:
-    """Start no more threads than this rank's share of the cores that it may run on."""
-    bound = hasattr(os, "sched_getaffinity")
-    cores = os.sched_getaffinity(0) if bound else set(range(os.cpu_count() or 1))
-    neighbours = WORLD.Split_type(MPI.COMM_TYPE_SHARED).allgather(cores)
-    sharing = sum(1 for theirs in neighbours if theirs & cores)
-    if sharing > len(cores):
-        log.warning("%s ranks share %s cores, which is slower than fewer", sharing, len(cores))
-    mg.set_num_threads(min(max(len(cores) // sharing, 1), mg.get_num_threads()))
+        take_gpu()
+    with sharing_cores():
+        return train(model, text, trainer=ParallelTrainer, **keywords)
 
 
 def _wait_for_all(channel: MPI.Intracomm, error: BaseException | None) -> None:

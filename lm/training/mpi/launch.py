@@ -1,4 +1,4 @@
-"""Training under `mpiexec`: noticing it, and giving each process its GPU before MPI starts."""
+"""Training under `mpiexec`: noticing it, and starting the right MPI library."""
 
 import contextlib
 import os
@@ -9,31 +9,17 @@ from typing import Any
 from lm.errors import UserError
 from lm.loading import Family
 from lm.text import Dataset, Source
+from lm.training.processes import under_open_mpi
 from lm.training.start import train
 
 # What the launchers of MPICH (also Intel's and Microsoft's), Open MPI and Slurm set.
 SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 JOIN_SECONDS = 60
-
-
-def _first_set(names: tuple[str, ...]) -> int:
-    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), 0)
 
 
 def launched() -> int:
     """How many processes a launcher started, this one included; 0 if there was no launcher."""
-    return _first_set(SIZES)
-
-
-def take_gpu() -> None:
-    """Let CUDA see one GPU: the n-th, for the n-th rank on this machine.
-
-    If CUDA_VISIBLE_DEVICES lists some already, the ranks take those in turn.
-    """
-    local, listed = _first_set(LOCAL_RANKS), os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = [str(local)] if listed is None else listed.split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local % len(gpus)]
+    return next((int(os.environ[name]) for name in SIZES if os.environ.get(name, "").isdigit()), 0)
 
 
 @contextlib.contextmanager
@@ -59,14 +45,38 @@ def train_together(model: Family | str, text: Source | Dataset = None, **keyword
         trained = train(model, text, **keywords)
         trained.record["tokens_per_rank"] = [trained.record["tokens"]]
         return trained
-    if keywords.get("device") == "cuda":
-        take_gpu()
+    _start_mpi(size)
+    from lm.training.mpi.job import train_as_rank  # it needs MPI as it is imported
+
+    return train_as_rank(size, model, text, **keywords)
+
+
+def _start_mpi(size: int) -> None:
+    """Load the MPI library that goes with the launcher, and join the other ranks."""
+    other_library = UserError(
+        "these processes were started through PMIx, as by Open MPI, but mpi4py has no library to "
+        "match. Set MPI4PY_LIBMPI to the launcher's libmpi, or use the mpiexec beside this Python"
+    )
+    is_pmix = "PMIX_RANK" in os.environ
+    if is_pmix:
+        # mpi4py would take the MPICH of the extra, which can't speak PMIx. Have it try the folder
+        # that Open MPI 5 names, then the system's Open MPI, then ("") any MPI of the system's.
+        places = [os.environ.get("OMPI_LIBDIR_LOC"), "libmpi.so.40", ""]
+        os.environ.setdefault("MPI4PY_LIBMPI", os.pathsep.join(p for p in places if p is not None))
     try:
-        with _time_limit(JOIN_SECONDS):
-            from lm.training.mpi.job import train_as_rank  # importing mpi4py starts MPI
-    except (ImportError, RuntimeError) as error:  # the second if mpi4py finds no MPI library
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)  # the wrong library would abort as it starts
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the second if mpi4py finds no library
+        if is_pmix and isinstance(error, RuntimeError):
+            raise other_library from None
         raise UserError(
             f"this is one of {size} processes, and training together needs MPI: "
             f'pip install "minigrad-lm[mpi]" ({str(error).splitlines()[0]})'
         ) from None
-    return train_as_rank(size, model, text, **keywords)
+    if under_open_mpi() and MPI.get_vendor()[0] != "Open MPI":
+        raise other_library
+    if not MPI.Is_initialized():
+        with _time_limit(JOIN_SECONDS):
+            MPI.Init_thread()
