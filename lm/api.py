@@ -8,6 +8,7 @@ from lm.demos import demo
 from lm.errors import UserError
 from lm.inference.audit import audit
 from lm.loading import load, vocab
+from lm.loading.gpt2 import import_model
 from lm.models import (
     MODELS,
     CountedModel,

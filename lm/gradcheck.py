@@ -23,6 +23,7 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
     "bengio": [{"tie": True}],
     "cnn": [{"pool": "max"}, {"pool": "mean"}],
     "lstm": [{"tie": True, "weight_dropout": 0.3, "embedding_dropout": 0.3}],
+    "transformer": [{"positions": "learned", "attention_bias": True}],
 }
 
 

@@ -79,6 +79,11 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
     return words
 
 
+def show_option(name: str, value: Any) -> str:
+    """One option for a message: "--top-k 5", or "no --top-k"."""
+    return " ".join(as_flags({name: value})) or f"no {flag(name)}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about a name that isn't known: " Did you mean X?", or nothing."""
     bare = {each.lstrip("-"): each for each in known}  # the dashes would make all flags look alike
@@ -155,7 +160,8 @@ def specs(options: type) -> dict[str, Spec]:
         kind = typing.get_args(tuples[0])[0] if tuples else members[0]
         if kind in _KINDS:
             optional = type(None) in members
-            objects = tuple(m for m in members if m not in (*_KINDS, *tuples, type(None)))
+            classes = (member for member in members if isinstance(member, type))
+            objects = tuple(cls for cls in classes if cls not in (*_KINDS, type(None)))
             declared = {"objects": objects, **_declaration(options, field.name)}
             found[field.name] = Spec(
                 field.name, kind, bool(tuples), optional, field.default, **declared

@@ -92,6 +92,7 @@ def _same_file(path: Path, other: object) -> bool:
     """True through links and other spellings of the name, too."""
     if not isinstance(other, str | os.PathLike):
         return False
+    other = os.path.expanduser(other)
     return path.exists() and os.path.exists(other) and path.samefile(other)
 
 

@@ -29,6 +29,7 @@ COMMANDS = {
     "compare": "Make a table of models against texts",
     "mix": "Interpolate models, with weights fitted on held-out text",
     "tune": "Search for the options that give the lowest validation loss",
+    "import": "Make a model of ours from a GPT-2, in a folder or on the Hugging Face hub",
     "export": "Write a counted model as an ARPA file",
     "table": "Make a counted model from a table of counts, with a choice of smoothing",
     "plot": "Draw what a model has learnt: embeddings, surprisal, attention and more",

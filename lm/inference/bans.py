@@ -13,6 +13,8 @@ def banned_phrases(texts: Sequence[str], vocabulary: Vocabulary) -> set[Ngram]:
     """The token ids of each text. One with an unknown token is never written, so needs no ban."""
     phrases: set[Ngram] = set()
     for text in texts:
+        if vocabulary.kind == "bpe" and text[:1].isalnum():  # in mid-line, a word has a space
+            phrases.add(tuple(vocabulary.encode(f" {text}").tolist()))
         if text in vocabulary:
             phrases.add((vocabulary.id_of(text),))
         elif not vocabulary.split(text):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lm.errors import UserError
-from lm.models.base import LanguageModel
+from lm.models.base import LanguageModel, NeuralModel
 from lm.tables import brief_list, visible
 from lm.text import BOUNDARY, CORPORA, END_TOKEN, START_TOKEN, Reading, Source, Text, load_texts
 
@@ -47,8 +47,10 @@ def read(model: LanguageModel, text: str, most: int) -> Sentence:
     return Sentence(ids, [END_TOKEN if end else t for t, end in zip(tokens, ends, strict=True)])
 
 
-def read_row(model: LanguageModel, text: str, most: int) -> Sentence:
+def read_row(model: NeuralModel, text: str, most: int) -> Sentence:
     """A text as the network reads it in one pass: the start marker, and then its tokens."""
+    if context := model.context_limit():
+        most = min(most, context - 1)
     ids, tokens = read(model, text, most)
     if model.unit == "line" and BOUNDARY in ids:
         raise UserError(f"{model.name} reads each line afresh, so give this plot a single line")

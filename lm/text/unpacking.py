@@ -79,14 +79,15 @@ def check_size(name: FilePath, size: int) -> None:
         raise UserError(f"{name} is too large: a text may have {MAX_BYTES / 1e9:g} GB at most")
 
 
-def documents(path: FilePath) -> Iterator[Document]:
+def documents(path: FilePath, any_size: bool = False) -> Iterator[Document]:
     """The file, unpacked, or each file in a zip archive. Read one before taking the next."""
     with naming_errors(path), open(path, "rb") as opened:
-        check_size(path, os.fstat(opened.fileno()).st_size)
+        if not any_size:  # which is for a reader that keeps little of what it reads
+            check_size(path, os.fstat(opened.fileno()).st_size)
         file = opened
         if not opened.seekable() and _starts(opened, b"|".join([ZIP, *COMPRESSED])):
             file = io.BufferedReader(io.BytesIO(opened.read(MAX_BYTES)))  # type: ignore
-        meter = _Meter(path, file)
+        meter = _Meter(path, file, any_size)
         members = _members(path, file, meter) if _starts(file, ZIP) else [(os.fspath(path), file)]
         for name, stream in members:
             with naming_errors(name):
@@ -97,8 +98,8 @@ def documents(path: FilePath) -> Iterator[Document]:
 class _Meter:
     """Counts what comes out of a file, so that a compression bomb is stopped as it starts."""
 
-    def __init__(self, path: FilePath, file: Any) -> None:
-        self.path, self.file = path, file
+    def __init__(self, path: FilePath, file: Any, any_size: bool) -> None:
+        self.path, self.file, self.any_size = path, file, any_size
         self.packed = self.unpacked = 0
 
     def check(self, unpacked: int) -> None:
@@ -108,7 +109,8 @@ class _Meter:
                 f"{self.path} unpacks to over {MAX_RATIO} times its size, as a compression bomb "
                 "does. If it is what you meant to read, unpack it first"
             )
-        check_size(self.path, unpacked)
+        if not self.any_size:
+            check_size(self.path, unpacked)
 
     def reader(self, name: str, stream: Any) -> Callable[[int], bytes]:
         def read(size: int) -> bytes:

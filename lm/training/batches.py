@@ -97,7 +97,8 @@ class Stream(Batches):
     """For truncated backpropagation through time. The rows start evenly spaced in the text.
 
     At each step every row reads on by `length` tokens, from the state in which it stopped.
-    A row that reaches the end of the text wraps round to its start.
+    A row that reaches the end of the text wraps round to its start. A model with a limited
+    context starts afresh at every step, so that each row is one window.
     """
 
     def block(self, number: int) -> list[Batch]:
@@ -106,7 +107,8 @@ class Stream(Batches):
         positions = (starts[:, None] + np.arange(span)) % size
         inputs = np.split(tokens_at(self.text, positions - 1), STREAM_BLOCK, axis=1)
         targets = np.split(self.text.ids[positions], STREAM_BLOCK, axis=1)
-        return [Batch(inputs[t], targets[t], fresh=t == 0) for t in range(STREAM_BLOCK)]
+        fresh = [t == 0 or bool(self.model.context_limit()) for t in range(STREAM_BLOCK)]
+        return [Batch(inputs[t], targets[t], fresh=fresh[t]) for t in range(STREAM_BLOCK)]
 
 
 class Pieces(Batches):

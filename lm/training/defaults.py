@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lm.errors import UserError
 from lm.models import LogLinear, NeuralModel, WindowModel
 from lm.models.base import Settings, Task, fork_rng
 from lm.models.base.mistakes import construct
@@ -21,6 +22,8 @@ MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within 
 EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
+FINE_TUNING_SHARE = 1 / 3  # of the usual rate, and of the usual number of steps
+FINE_TUNING_LENGTH = 256  # tokens in a row, for a model that has learnt its positions already
 SPEED = 4e10  # about how many weights two cores apply to tokens in a second of training
 
 # The learning rate and weight decay of each optimizer but AdamW, whose rate is in `usual_training`.
@@ -57,6 +60,7 @@ def choose(
     given: Settings,
     options: Any,
     train: TrainOptions,
+    init: NeuralModel | None,
 ) -> Settings:
     """All the settings: those `given`, which `options` and `train` hold too, and the defaults."""
     size, words, window = len(text), vocabulary.wordlike, issubclass(family, WindowModel)
@@ -73,10 +77,17 @@ def choose(
     ours = train.optimizer in OPTIMIZERS
     chosen |= OTHER_OPTIMIZERS.get(str(train.optimizer), {}) if ours else own_defaults(train)
 
+    network = init or _build(family, vocabulary, chosen | given)
+    if (context := network and network.context_limit()) and text.unit == "stream":
+        chosen |= _whole_windows(chosen, context, train.length, trained=init is not None)
+    if init:
+        chosen["lr"] = _fine_tuning_rate(chosen["lr"], init, train)
+
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
-    per_minute = 60 * SPEED / _token_cost(family, vocabulary, chosen | given)  # tokens
+    per_minute = 60 * SPEED / _token_cost(network, vocabulary)  # tokens
     if not (train.steps or train.epochs or train.minutes):
         steps = max(EPOCHS["window" if window else "sequence"] * size // step, FEWEST_STEPS)
+        steps = round(FINE_TUNING_SHARE * steps) if init else steps
         in_time = steps * step < MINUTES * per_minute
         chosen |= ({"steps": steps} if in_time else {"minutes": MINUTES}) | {"patience": PATIENCE}
         train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))
@@ -86,11 +97,34 @@ def choose(
     return chosen | given
 
 
+def _whole_windows(chosen: Settings, context: int, length: int | None, trained: bool) -> Settings:
+    """The batch of a model with learned positions. Those beyond a row's length aren't trained."""
+    if length and length < context and not trained:
+        raise UserError(
+            f"with --length {length}, some of the {context} learned positions would never be "
+            "trained. Make it the same as --span"
+        )
+    length = length or (min(context, FINE_TUNING_LENGTH) if trained else context)
+    return {"length": length, "batch": max(chosen["batch"] * chosen["length"] // length, 1)}
+
+
+def _fine_tuning_rate(usual: float, init: NeuralModel, train: TrainOptions) -> float:
+    """Adam moves every weight by about the rate, so a large model needs a lower one still."""
+    most = 8000 / init.parameter_count if train.optimizer in ("adam", "adamw") else usual
+    return float(f"{min(FINE_TUNING_SHARE * usual, most):.2g}")
+
+
 def expected_tokens(
-    family: type[NeuralModel], vocabulary: Vocabulary, size: int, options: Any, train: TrainOptions
+    family: type[NeuralModel],
+    vocabulary: Vocabulary,
+    size: int,
+    options: Any,
+    train: TrainOptions,
+    init: NeuralModel | None,
 ) -> float:
     """About how many tokens a run will train on, once all its options are chosen."""
-    cost = _token_cost(family, vocabulary, vars(options)) if train.minutes else 1
+    network = (init or _build(family, vocabulary, vars(options))) if train.minutes else None
+    cost = _token_cost(network, vocabulary)
     return _tokens_within(train, (train.batch or 1) * (train.length or 1), size, 60 * SPEED / cost)
 
 
@@ -100,14 +134,23 @@ def _tokens_within(train: TrainOptions, step: int, epoch: int, minute: float) ->
     return min(limit * tokens for limit, tokens in limits if limit)
 
 
-def _token_cost(family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings) -> int:
+def _token_cost(network: NeuralModel | None, vocabulary: Vocabulary) -> int:
     """The cost of training on one token, in the unit of SPEED: about the number of parameters."""
-    if issubclass(family, LogLinear):
+    if network is None or isinstance(network, LogLinear):
         return 1000 * len(vocabulary)  # it only adds rows, but is limited by memory's speed
+    return max(network.parameter_count, 100_000)
+
+
+def _build(
+    family: type[NeuralModel], vocabulary: Vocabulary, settings: Settings
+) -> NeuralModel | None:
+    """A model with these settings, to look at. A log-linear one has no size without its text."""
+    if issubclass(family, LogLinear):
+        return None
     shape = {f.name: settings[f.name] for f in fields(family.Options) if f.name in settings}
     options = family.Options(**shape)
     with fork_rng(0):
-        return max(construct(family, vocabulary, "line", options).parameter_count, 100_000)
+        return construct(family, vocabulary, "line", options)
 
 
 def _default_options(family: type[NeuralModel], task: Task, options: Any) -> Settings:

@@ -10,7 +10,7 @@ from lm.training.settings import OPTIMIZERS, TrainOptions
 
 
 def make_optimizer(model: NeuralModel, options: TrainOptions) -> mg.optim.Optimizer:
-    parameters = [p for p in model.parameters() if p.requires_grad]
+    parameters = model.parameters()
     rate: Settings = {} if options.lr is None else {"lr": options.lr}
     optimizer: mg.optim.Optimizer
     if options.optimizer not in OPTIMIZERS:

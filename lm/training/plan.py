@@ -14,10 +14,11 @@ from lm.errors import UserError
 from lm.loading.migration import upgrade
 from lm.models import NeuralModel
 from lm.models.base import ModelFile
-from lm.options import as_flags, flag, split_options
+from lm.options import show_option, split_options
 from lm.text import Dataset, Text, hold_out, split
 from lm.training import defaults, split_v1
 from lm.training.destination import Destination
+from lm.training.pretrained import Pretrained
 from lm.training.processes import ProcessGroup
 from lm.training.settings import TrainOptions, option_groups
 
@@ -37,6 +38,7 @@ class Plan:
     training: TrainOptions
     record: dict[str, Any]  # how the model's record begins
     saved: ModelFile | None  # the run to resume
+    pretrained: Pretrained
 
     @property
     def finished(self) -> bool:
@@ -45,12 +47,14 @@ class Plan:
 
     def build_model(self, device: str | None) -> NeuralModel:
         """A model with its first weights, or the last ones of a run that is finished."""
-        model = self.family.for_text(self.data.vocabulary, self.data.train, self.options)
+        model = self.pretrained.build(self.family, self.data, self.options)
         try:
             model = model if device is None else model.to(device)
         except (RuntimeError, ValueError) as error:
             raise UserError(str(error)) from None
         model.record = self.record
+        if self.saved and self.pretrained.model:  # whose file may have been replaced since
+            model.fingerprint = self.saved.fingerprint
         model.remember(self.data.train)
         if self.saved and self.finished:
             model.load_weights(self.saved.arrays)
@@ -74,7 +78,8 @@ class Plan:
         if not typed and not same_text:
             return f"it was trained or validated on another text than {self.record['text']}"
         if name := next(iter(typed + changed), None):
-            return f"it had {_show(name, before.get(name))}, and now has {_show(name, now[name])}"
+            had, has = show_option(name, before.get(name)), show_option(name, now[name])
+            return f"it had {had}, and now has {has}"
         return None
 
 
@@ -82,6 +87,7 @@ def plan_run(
     family: Any,
     dataset: Dataset,
     given: dict[str, Any],
+    pretrained: Pretrained,
     destination: Destination,
     resume: bool,
     group: ProcessGroup,
@@ -89,11 +95,11 @@ def plan_run(
     """The plan of a saved run that has the same text and options, or else of a new run."""
 
     def difference(file: ModelFile) -> str | None:
-        return make_plan(family, dataset, given, file).difference(file)
+        return make_plan(family, dataset, given, file, pretrained).difference(file)
 
     found = destination.find_run(difference) if resume and group.rank == 0 else None
     if saved := group.broadcast(found):
-        return make_plan(family, dataset, given, upgrade(saved, family))
+        return make_plan(family, dataset, given, upgrade(saved, family), pretrained)
     if dataset.objection:
         raise UserError(dataset.objection)
     if resume:
@@ -101,15 +107,19 @@ def plan_run(
             "there is no saved run to resume, so %s starts from the beginning", destination.path
         )
     destination.keep_old_file()
-    return make_plan(family, dataset, given, None)
+    return make_plan(family, dataset, given, None, pretrained)
 
 
 def make_plan(
-    family: type[NeuralModel], dataset: Dataset, given: dict[str, Any], saved: ModelFile | None
+    family: type[NeuralModel],
+    dataset: Dataset,
+    given: dict[str, Any],
+    saved: ModelFile | None,
+    pretrained: Pretrained,
 ) -> Plan:
     """The plan for the options `given`. A `saved` run keeps the split and defaults that it had."""
-    groups = option_groups(family)
-    reading, options, training = split_options(given, *groups, owner=family.name)
+    groups, fixed, init = option_groups(family), pretrained.settings | given, pretrained.model
+    reading, options, training = split_options(fixed, *groups, owner=family.name)
     # Version 1 held out the "end" of a text. Now the held-out part is "spread" all over it.
     rule = saved.record.get("split", "end") if saved else "spread"
     if saved and rule == "end":
@@ -118,9 +128,11 @@ def make_plan(
         data = hold_out(dataset, training.holdout)
     if saved and (saved.model, saved.record.get("given")) == (family.name, sorted(given)):
         names = {field.name for group in groups for field in dataclasses.fields(group)}
-        settings = {k: value for k, value in _settings(saved).items() if k in names} | given
+        settings = {k: value for k, value in _settings(saved).items() if k in names} | fixed
     else:
-        settings = defaults.choose(family, data.vocabulary, data.train, given, options, training)
+        settings = defaults.choose(
+            family, data.vocabulary, data.train, fixed, options, training, init
+        )
     _, options, training = split_options(settings, *groups, owner=family.name)
     if training.eval_every and data.valid is None:
         raise UserError("--eval-every needs a text to validate on: give --valid, or --holdout 0.1")
@@ -129,8 +141,10 @@ def make_plan(
         gap = saved.record.get("gap")
     elif not training.eval_every:
         shape = (family, data.vocabulary, len(data.train), options, training)
-        gap = int(defaults.expected_tokens(*shape) / FEWEST_VALIDATIONS) or 1
+        gap = int(defaults.expected_tokens(*shape, init) / FEWEST_VALIDATIONS) or 1
     sample = _sample(data.valid, gap, spread=rule == "spread" and dataset.valid is None)
+    if init and data.valid and init.has_learnt(data.valid):
+        sample = None  # the weights that had forgotten least of it would win
     record = {
         "text": data.train.name,
         "options": reading.to_dict() | training.to_dict(),
@@ -139,7 +153,7 @@ def make_plan(
         "gap": gap,
         "checksum": checksum(data.train, data.valid),
     }
-    return Plan(family, data, sample, options, training, record, saved)
+    return Plan(family, data, sample, options, training, record, saved, pretrained)
 
 
 def _sample(valid: Text | None, gap: int | None, spread: bool) -> Text | None:
@@ -163,7 +177,3 @@ def checksum(*texts: Text | None) -> str:
 
 def _settings(file: ModelFile) -> dict[str, Any]:
     return file.record.get("options", {}) | file.options
-
-
-def _show(name: str, value: Any) -> str:
-    return " ".join(as_flags({name: value})) or f"no {flag(name)}"

@@ -18,6 +18,7 @@ from lm.training.callbacks.validation import Validation
 from lm.training.destination import Destination
 from lm.training.loop import Trainer
 from lm.training.plan import Plan
+from lm.training.pretrained import warn_about
 
 log = logging.getLogger("lm")
 
@@ -90,11 +91,20 @@ class Run:
             self.history.losses.append(last_loss.item())
         result = self.validation.finish()
         self.checkpoints.save_ended("finished", result.to_dict() if result else None)
+        first = self.model.history[0]
+        unimproved = first["step"] == 0 and first["valid_loss"] == self.validation.best_loss
+        if unimproved and self.progress.wanted:
+            log.warning(
+                "no step improved the validation loss, so the model keeps the weights that it "
+                "started with. Try a lower --lr"
+            )
 
     def _announce(self) -> None:
         if not self.progress.wanted:
             return
         model, data = self.model, self.plan.data
+        if self.plan.pretrained.model:
+            warn_about(self.plan.pretrained.model, data)
         log.info(
             f"training {model.name} ({model.parameter_count:,} parameters) on %s: "
             f"{len(data.train):,} {model.vocabulary.kind} tokens, V = {model.V:,}, by {model.unit}",

@@ -51,6 +51,15 @@ class TrainOptions(BaseOptions):
         None, "stop after this many validations in a row that are no better", minimum=1
     )
     seed: int = option(0, "the same seed gives the same model", minimum=0)
+    init: str | LanguageModel | None = option(
+        None, "fine-tune this saved model, which keeps its sizes and vocabulary"
+    )
+    embeddings: str | None = option(
+        None, "start M from this text file of GloVe or word2vec vectors"
+    )
+    freeze: tuple[str, ...] = option(
+        (), "hold this block fixed, such as M or layers.0; `lm info` lists them", repeated=True
+    )
 
 
 @dataclass(frozen=True)

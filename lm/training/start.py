@@ -7,15 +7,16 @@ from typing import Any
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.loading import Family, Vocab, class_file, find_model, find_vocabulary
+from lm.loading import Family, Vocab, class_file, find_model
 from lm.models import NeuralModel, WindowModel
 from lm.models.base import fork_rng
 from lm.options import split_options
-from lm.text import Dataset, FilePath, Source, as_source, files_of, load_dataset
+from lm.text import Dataset, FilePath, Source, as_source, files_of
 from lm.training.counting import count
 from lm.training.destination import Destination
 from lm.training.loop import Trainer, fit
 from lm.training.plan import plan_run
+from lm.training.pretrained import frozen, read_inputs
 from lm.training.run import Run
 from lm.training.settings import option_groups
 
@@ -49,31 +50,29 @@ def train(
     family = find_model(model)
     given = {name: value for name, value in keywords.items() if value is not None}
     _refuse_misuse(family, given, resume, device)
-    reading, _, training = split_options(given, *option_groups(family), owner=family.name)
+    split_options(given, *option_groups(family), owner=family.name)  # bad options come first
     text, valid = text if isinstance(text, Dataset) else as_source(text), as_source(valid)
     inputs = [vocab, class_file(model), class_file(given.get("optimizer"))]
+    inputs += [given.get("init"), given.get("embeddings")]
     inputs += files_of(valid, None if isinstance(text, Dataset) else text)
     with Destination(Path(f"{family.name}.safetensors"), inputs) as destination:
         if trainer.group.rank == 0:  # the other processes may not share its disk
             destination.reserve(output, force, resume)  # a bad output is refused before any work
-        if not isinstance(text, Dataset):
-            counted, vocabulary = family.counted, find_vocabulary(vocab, reading)
-            text = load_dataset(
-                text, reading, valid, counted, not resume, vocabulary, training.holdout
-            )
+        text, pretrained = read_inputs(family, text, valid, vocab, given, strict=not resume)
         if family.counted:
             return count(family, text, given, destination)
-        plan = plan_run(family, text, given, destination, resume, trainer.group)
+        plan = plan_run(family, text, given, pretrained, destination, resume, trainer.group)
         with fork_rng(plan.training.seed), nullcontext() if compile else mg.unfused():
             network = plan.build_model(device)
             if plan.finished:
                 log.warning("the run in %s is finished already", destination.checkpoint)
                 network.record["file"] = str(destination.checkpoint)
                 return network
-            run = Run(trainer(network, plan.training), plan, destination, progress)
-            with run.in_progress():
-                last_loss = fit(run.trainer, run.batches, run.budget, run.callbacks)
-                run.finish(last_loss)
+            with frozen(network, plan.training.freeze):
+                run = Run(trainer(network, plan.training), plan, destination, progress)
+                with run.in_progress():
+                    last_loss = fit(run.trainer, run.batches, run.budget, run.callbacks)
+                    run.finish(last_loss)
         return network
 
 
@@ -86,3 +85,7 @@ def _refuse_misuse(family: Family, given: dict[str, Any], resume: bool, device: 
         raise UserError(f"{family.name} has no option --length: its history is set by --order")
     if family.counted and (resume or device not in (None, "cpu")):
         raise UserError(f"{family.name} has no option {'--resume' if resume else '--device'}")
+    if family.counted and "init" in given:
+        raise UserError(
+            f"{family.name} is counted, so it has no --init: give it both texts, or see `lm mix`"
+        )

@@ -210,6 +210,7 @@ def spy_on_reading(model, monkeypatch):
         ("loglinear", {}),
         ("lstm", {}),
         ("transformer", {"span": 3}),
+        ("transformer", {"span": 5, "positions": "learned"}),
         ("cnn", {"span": 3, "width": (2, 4), "pool": "mean", "activation": "tanh"}),
         ("cnn", {"width": (2, 4), "pool": "last", "activation": "tanh"}),
     ],

@@ -42,7 +42,7 @@ def test_a_sorted_file_is_held_out_from_all_over(unit):
 def test_so_is_the_sample_for_validation_in_mid_run(monkeypatch):
     monkeypatch.setattr(plan, "VALID_TOKENS", (1000, 1000))
     data = load_dataset(NAMES, TextOptions(tokens="char", unit="line"))
-    sample = plan.make_plan(lm.MODELS["gru"], data, {}, None).sample
+    sample = plan.make_plan(lm.MODELS["gru"], data, {}, None, plan.Pretrained()).sample
     assert len(sample) == pytest.approx(1000, rel=0.05)
     assert len({name[0] for name in data.vocabulary.decode(sample.ids).split()}) == 10
 

@@ -29,6 +29,8 @@ ZOO = {
     "birnn": SMALL | {"layers": 1, "span": 1},
     "birnn deep": SMALL | {"layers": 2, "span": 2, "cell": "lstm", "tie": False},
     "transformer": {"dim": 8, "hidden": 7, "heads": 2, "span": 3},
+    "transformer learned": {"dim": 8, "hidden": 7, "span": 5, "layers": 1}
+    | {"positions": "learned", "activation": "gelu", "attention_bias": True},
 }
 PATTERNS = ["a b c d", "b c", "d a b c d a b c d a b c d", "c"]
 TEST = ["a", "b d", "c a a b d c b c a d d a", "d c z a"]

@@ -94,6 +94,7 @@ def _summary(model: LanguageModel) -> dict[str, str]:
         "vocabulary": f"{len(vocabulary):,} {vocabulary.kind} tokens: {first}{more}",
         "unit": model.unit,
     }
+    fields["imported from"] = record.get("imported", "")
     if "tokens" in record:
         steps = f"{record['steps']:,} steps, " if record["steps"] else ""
         spent = f"{steps}{record['tokens']:,} tokens in {record['seconds']:.1f} s"

@@ -50,12 +50,18 @@ def pad_left(x: mg.Tensor, time: int) -> mg.Tensor:
     return x if x.shape[1] == time else mg.pad(x, [(0, 0), (time - x.shape[1], 0), (0, 0)])
 
 
-def with_cache(cache: mg.Tensor | None, x: mg.Tensor, size: int) -> tuple[mg.Tensor, mg.Tensor]:
+def with_cache(
+    cache: mg.Tensor | None, x: mg.Tensor, size: int | None
+) -> tuple[mg.Tensor, mg.Tensor]:
     """Put x (batch, time, channels) after the cached positions that came before it.
 
     Returns the two together, and the next cache: their last `size` positions, outside the graph.
     A short cache is padded with zeros to that size, so its shape doesn't change at every token.
+    With no `size`, the cache grows.
     """
+    if size is None:
+        x = x if cache is None else mg.concatenate([cache, x], axis=1)
+        return x, x
     if cache is not None:
         x = mg.concatenate([pad_left(cache, size), x], axis=1)
     return x, x.detach()[:, max(x.shape[1] - size, 0) :]

@@ -78,6 +78,10 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """A batch whose row i predicts the tokens from starts[i] up to stops[i]."""
         return pieces(text, starts, stops)
 
+    def context_limit(self) -> int | None:
+        """How many tokens the network can read at once, if there is a limit. See sliding.py."""
+        return None
+
     @classmethod
     def default_options(cls, task: Task) -> Settings:
         """The sizes that `lm train` gives the model, where the user gives none."""
@@ -199,10 +203,12 @@ class NeuralModel(LanguageModel, mg.nn.Module):
             logits, _ = self.logits(batch.inputs, None)
             return batch.unpadded(mg.log_softmax(logits).numpy()).astype(np.float64)
 
-    def embeddings(self) -> np.ndarray | None:
+    def embedding_table(self) -> mg.Tensor | None:
         """M, from `add_embeddings` or in an mg.nn.Embedding."""
-        tables = (p for name, p in self.named_parameters() if name.split(".")[-1] == "M")
-        return next((table.numpy() for table in tables), None)
+        return next((p for name, p in self.named_parameters() if name.split(".")[-1] == "M"), None)
+
+    def embeddings(self) -> np.ndarray | None:
+        return None if (M := self.embedding_table()) is None else M.numpy()
 
     def for_job(self, method: Callable, calls: float, shape: tuple[int, ...]) -> Callable:
         """The method, compiled if so many calls on targets of this shape are worth it."""
@@ -222,7 +228,8 @@ class NeuralModel(LanguageModel, mg.nn.Module):
 
     def positions_at_once(self) -> int:
         """How many positions to score together: few enough that their logits stay small."""
-        return min(max(2**23 // self.V, 64), 2048)
+        logits = max(2**23, self.parameter_count // 3)  # or small beside the weights
+        return min(max(logits // self.V, 64), 2048)
 
     def label(self, index: int, table: mg.Tensor | None) -> str:
         """How a drawing shows a row of an embedding table or, with no table, a target."""

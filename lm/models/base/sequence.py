@@ -98,17 +98,21 @@ class SequenceModel(NeuralModel):
         return [None]
 
     def prefill(self, ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
-        """Read in pieces, and only the tokens that can matter."""
         if self.unit == "line":
             ids = ids[np.flatnonzero(ids == BOUNDARY)[-1] :]
+        with self.scoring():
+            log_probs, state = self._read_prefix(ids)
+        return log_probs.numpy(), [state]
+
+    def _read_prefix(self, ids: np.ndarray) -> tuple[mg.Tensor, State]:
+        """In pieces, and only the tokens that can matter."""
         ids = ids[-(self.receptive_field() or len(ids)) :]
         state, time = None, self._piece_length(1, len(ids))
-        with self.scoring():
-            whole = self.for_job(self.next_log_probs, len(ids) / time, (1, time))
-            for piece in np.split(ids[None], range(time, len(ids), time), axis=1):
-                read = whole if piece.size == time else mg.unfused()(self.next_log_probs)
-                log_probs, state = read(piece.copy(), state)
-        return log_probs.numpy(), [state]
+        whole = self.for_job(self.next_log_probs, len(ids) / time, (1, time))
+        for piece in np.split(ids[None], range(time, len(ids), time), axis=1):
+            read = whole if piece.size == time else mg.unfused()(self.next_log_probs)
+            log_probs, state = read(piece.copy(), state)
+        return log_probs, state
 
     def advance(self, state: list[State], ids: np.ndarray) -> tuple[np.ndarray, list[State]]:
         if self.unit == "line" and BOUNDARY in ids.tolist():

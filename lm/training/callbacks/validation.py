@@ -45,6 +45,8 @@ class Validation(Callback):
         self.due = self.least_gap = min(usual, short) if plan.sample else GLANCE_GAP * step_tokens
         if plan.training.eval_every:
             self.unit, self.due = "steps", plan.training.eval_every
+        if plan.pretrained.model and plan.sample:
+            self.due = 0  # a model to fine-tune may be better as it is
 
     def __call__(self, loss: mg.Tensor) -> None:
         self.history.losses.append(loss.item())
@@ -53,6 +55,8 @@ class Validation(Callback):
     def validate(self) -> None:
         """Estimate the validation loss, and keep the weights if they are the best yet."""
         loss, sample, history = None, self.plan.sample, self.history
+        if not self.budget.steps:
+            history.losses = [self._training_loss()]
         if sample is None:
             self.keep_latest_if_unvalidated(GLANCE)
         else:
@@ -74,7 +78,7 @@ class Validation(Callback):
             return self.budget.steps + every
         # The gaps are short at first, as a small text soon overfits.
         tokens = self.budget.tokens
-        gap = min(tokens / 4, tokens / self.budget.spent / VALIDATIONS)
+        gap = min(tokens / 4, tokens / self.budget.spent / VALIDATIONS) if tokens else 0
         return tokens + max(gap, self.least_gap)
 
     def check_patience(self) -> None:

@@ -13,15 +13,16 @@ from typing import Any
 
 from lm.errors import UserError
 from lm.inference.results import measure_key, perplexity_of
-from lm.loading import Family, Vocab, find_model, find_vocabulary
+from lm.loading import Family, Vocab, find_model
 from lm.models import MODELS
-from lm.models.base import Settings
+from lm.models.base import LanguageModel, Settings
 from lm.options import BaseOptions, as_flags, option, split_options
 from lm.tables import Table
-from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out, load_dataset
+from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training import Diverged, defaults, split_v1, train
 from lm.training.plan import checksum
+from lm.training.pretrained import read_inputs
 from lm.training.settings import option_groups
 from lm.training.tuning.spaces import propose
 from lm.training.tuning.studies import is_url, open_study, quiet_optuna, subject_of
@@ -101,18 +102,20 @@ def tune(
     groups = (SearchOptions, *option_groups(family))
     search, reading, shape, training = split_options(given, *groups, owner=family.name)
     checked = reading.to_dict() | shape.to_dict() | training.to_dict()
-    fixed = {name: checked.get(name, given[name]) for name in given if name not in search.to_dict()}
+    checked |= {k: v for k, v in given.items() if isinstance(v, type | LanguageModel)}  # not names
+    given = {name: value for name, value in given.items() if name not in search.to_dict()}
+    fixed = {name: checked.get(name, given[name]) for name in given}
     if "minutes" in fixed:
         log.warning("--minutes is for each trial, and the clock makes scores vary from run to run")
     with quiet_optuna() as optuna:
-        text, valid, vocabulary = as_source(text), as_source(valid), find_vocabulary(vocab, reading)
-        dataset = load_dataset(text, reading, valid, counted, False, vocabulary, training.holdout)
+        text, valid = as_source(text), as_source(valid)
+        dataset, pretrained = read_inputs(family, text, valid, vocab, given, strict=False)
         begun = _begun_by_version_1(optuna, storage, search.study, family, dataset, fixed)
         if begun and vocab is None:
             dataset, fixed = begun
             data, held_out_already = dataset, {"holdout": None}
         else:
-            data, fixed = _split(dataset, fixed, counted)
+            data, fixed = _split(dataset, fixed, counted, pretrained.model)
             held_out_already = {}
         subject = _subject(family, data, fixed)
         storage = _storage(storage, family, subject)
@@ -130,7 +133,7 @@ def tune(
             # A seed for each trial: workers don't repeat one another, nor a search itself.
             seed = (training.seed * 1_000_003 + trial.number) % 2**32
             study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-            return propose(trial, family, dataset.vocabulary.wordlike, fixed)
+            return propose(trial, family, dataset.vocabulary.wordlike, pretrained.fixed() | fixed)
 
         interrupted = False
         try:
@@ -163,7 +166,9 @@ def tune(
     )
 
 
-def _split(dataset: Dataset, fixed: Settings, counted: bool) -> tuple[Dataset, Settings]:
+def _split(
+    dataset: Dataset, fixed: Settings, counted: bool, init: LanguageModel | None
+) -> tuple[Dataset, Settings]:
     """The texts that every trial will have, and the fixed options with what they need for that."""
     if dataset.objection:
         raise UserError(dataset.objection)
@@ -172,7 +177,7 @@ def _split(dataset: Dataset, fixed: Settings, counted: bool) -> tuple[Dataset, S
         data, fixed = hold_out(dataset, 0.1), fixed | {"holdout": 0.1}
     if data.valid is None:
         raise UserError("tuning needs a text to validate on: give --valid, or --holdout 0.1")
-    if mostly_seen(fingerprint(data.train.ids), data.valid.ids):
+    if mostly_seen(fingerprint(data.train.ids, init.fingerprint if init else None), data.valid.ids):
         raise UserError(
             f"most of {data.valid.name} is training data, on which the options that memorise best "
             "would win. Give --valid a text that is not trained on"

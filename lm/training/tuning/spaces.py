@@ -22,6 +22,7 @@ Space = dict[str, Range | Sequence[Any]]
 
 RATES = {"sgd": Range(0.02, 3.0, log=True), "adadelta": Range(0.1, 5.0, log=True)}
 ADAM_RATES = Range(5e-4, 3e-2, log=True)
+FINE_TUNING_RATES = Range(1e-5, 1e-2, log=True)
 WORD_FEATURES = ("previous,earlier", "previous,earlier,bag", "previous,earlier,suffixes,shape")
 
 
@@ -68,7 +69,8 @@ def _training(fixed: Settings) -> Space:
     optimizer = fixed.get("optimizer", "adamw")
     # Only AdamW's weight decay is decoupled from the gradient. The others need far less of it.
     decay = Range(1e-3, 1.0, log=True) if optimizer == "adamw" else Range(1e-7, 1e-3, log=True)
-    return {"lr": RATES.get(optimizer, ADAM_RATES), "weight_decay": decay}
+    adam = FINE_TUNING_RATES if "init" in fixed else ADAM_RATES
+    return {"lr": RATES.get(optimizer, adam), "weight_decay": decay}
 
 
 def _shape(family: Family, words: bool, fixed: Settings) -> Space:
