@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigrad import backend
 from minigrad.compiler.calls import Access, Call
+from minigrad.compiler.gpu import cublas
 from minigrad.compiler.gpu.loops import BLOCK, HEADER
 from minigrad.compiler.ir import Unsupported
 
@@ -84,3 +86,30 @@ def _compiled(source: str) -> Any:
     With a multiply-add fused in one pass and not in another, max(a b) - a b might not be 0.
     """
     return backend.cupy().RawModule(code=source, options=("--fmad=false",))
+
+
+def launch(run: list[Launch], addresses: list[int]) -> None:
+    """By now each argument is the number of an array, and an offset from its address."""
+    for start, arguments in run:
+        start(*[addresses[slot] + offset for slot, offset in arguments])
+
+
+@functools.cache
+def _capturing_stream(device: int, thread: int) -> Any:
+    """The default stream can't be captured."""
+    stream = backend.cupy().cuda.Stream(non_blocking=True)
+    with stream:
+        cublas.handle()  # cuBLAS sets itself up now, and not in the middle of a capture
+    return stream
+
+
+def captured(run: list[Launch], addresses: list[int]) -> Any:
+    """The launches as a CUDA graph. None of them runs yet."""
+    stream = _capturing_stream(cublas.queue()[1], threading.get_ident())
+    with stream:
+        stream.begin_capture()
+        try:
+            launch(run, addresses)
+        finally:
+            graph = stream.end_capture()
+    return graph

@@ -133,13 +133,7 @@ class _Loop:
             self.lanes //= 2
         self.teams = BLOCK // self.lanes
         self.apart = self.teams if carried else 1
-        reach = [
-            abs(n)
-            for step in steps
-            if step.layout
-            for n in step.layout.moved(-step.layout.offset).bounds
-        ]
-        self.index = "int" if max([math.prod(shape), *reach]) < 2**30 else "word"
+        self.index = "int" if max([math.prod(shape), *map(_reach, steps)]) < 2**30 else "word"
         self.wide: list[bool] = []  # whether each step differs from lane to lane
         for i, step in enumerate(steps):
             varies = any(strides.get(i) for _, strides in self.inner) or step.op == "add_at"
@@ -169,17 +163,14 @@ class _Loop:
             f"const {self.index} team = block * {self.teams} + {team};",
             f"const int lane = threadIdx.x / {self.apart} % {self.lanes};",
             f"const bool active = team < {self.count};",
-            f"const {self.index} n = active ? team : 0;"
-            if self.lanes > 1
-            else "if (!active) return;",
-            *self._indices("i", "n" if self.lanes > 1 else "team", self.outer),
+            *["if (!active) return;"] * (self.lanes == 1),  # a team of one never waits
+            *self._indices("i", "(active ? team : 0)", self.outer),
         ]
         for i, step in enumerate(self.steps):
             if step.layout:
                 kind = "word" if step.op == "iota" else f"{_type(step.dtype)}*"
-                lines.append(
-                    f"{kind} p{i} = ({kind})w{i} + ({self._position(i, 'i', self.outer)});"
-                )
+                start = self._position(i, "i", self.outer)
+                lines.append(f"{kind} p{i} = ({kind})w{i} + ({start});")
         return lines
 
     def _indices(self, letter: str, flat: str, axes: list) -> list[str]:
@@ -253,6 +244,12 @@ class _Loop:
         if op == "add_at":
             return f"atomicAdd(&{self._element(i, *offsets)}, v{value});"
         return f"{self._element(i)} = v{i if op == 'carry' else value};"
+
+
+def _reach(step: Step) -> int:
+    """How far it may go from its address, in elements."""
+    low, high = step.layout.bounds if step.layout else (0, 0)
+    return high - low
 
 
 def _ufunc(step: Step) -> str:

@@ -1,12 +1,7 @@
-"""A program for the GPU. A run is one upload, one CUDA graph, and at most one download.
-
-A graph holds bare addresses. An array that stays where it is, as a weight does, is used there. One
-that keeps moving, as a recurrent state and every output does, is copied to or from a fixed place.
-"""
+"""A program for the GPU. A run is one upload, one CUDA graph, and at most one download."""
 
 import contextlib
 import ctypes
-import functools
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -18,15 +13,15 @@ from minigrad import backend
 from minigrad.compiler.calls import Access, Call, steps_of
 from minigrad.compiler.cpu.program import CpuProgram
 from minigrad.compiler.gpu import cublas, gates, loops, lowering
-from minigrad.compiler.gpu.launches import Launch, Module
+from minigrad.compiler.gpu.launches import Launch, Module, captured, launch
+from minigrad.compiler.gpu.places import Places
 from minigrad.compiler.ir import Graph, Unsupported, Value, ancestors
 from minigrad.compiler.lowering import Rule
 from minigrad.compiler.memory import Plan
-from minigrad.compiler.program import Program, conjunction
+from minigrad.compiler.program import ARENA, Program, conjunction
 from minigrad.compiler.schedule import Kernel
 
 FEW_LAUNCHES = 4  # these are made one by one, which needs no fixed places
-MOST_MOVES = 2  # of an array, each of which means a new graph
 LARGE_TABLE = 1 << 20  # bytes
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGALRM")]
 
@@ -58,31 +53,24 @@ class GpuProgram(Program):
         keep: bool,
         devices: Sequence[str],
     ) -> None:
-        self.sent = [i for i in range(len(inputs)) if devices[i] == "cpu"]
-        on_host = [inputs[i] for i in self.sent]
+        on_host = [x for x, device in zip(inputs, devices, strict=False) if device == "cpu"]
         _check_host_arrays(on_host, [*outputs, *updates.values()], updates)
         # What the host can check by itself, such as the range of the ids, needs no wait.
-        on_gpu = set(inputs).difference(on_host)
-        for value in ancestors(assumptions):
-            on_gpu.update([value] * (not on_gpu.isdisjoint(value.args)))
+        on_gpu = _computed_from(set(inputs).difference(on_host), assumptions)
         early = [each for each in assumptions if each not in on_gpu]
         late = [each for each in assumptions if each in on_gpu]
         self.check = CpuProgram(graph, on_host, [], {}, early) if early else None
-        self.has_condition = bool(late)  # which is then the last output
-        outputs = [*outputs, *[conjunction(graph, late)] * self.has_condition]
+        self.has_condition = bool(late)
+        if late:  # it is fetched, as one more output
+            outputs, devices = [*outputs, conjunction(graph, late)], [*devices, "cpu"]
         super().__init__(graph, inputs, outputs, updates, [], keep)
-        self.devices = [*devices, *["cpu"] * self.has_condition]
-        self.fetched = [
-            i for i in range(len(inputs), len(self.devices)) if self.devices[i] == "cpu"
-        ]
-        self.updated = {self.slots[value] for value in updates}
+        self.devices, self.queue, self.finished = devices, cublas.queue(), ctypes.c_int64()
         self.plan_memory(graph.data)
         self.data = [backend.cupy().array(array) for array in self.constants.values()]
         self._link()
-        self.finished, self.queue = ctypes.c_int64(), cublas.queue()
-        self.inbox, self.outbox = Box(), Box()
-        self.fixed: dict[int, Any] = {}  # the places of the arrays that move
-        self.moves = [0] * (len(self.devices) + len(self.data) + 1)
+        self.updated = {self.slots[value] for value in updates}
+        kept = [self.slots[ARENA]] * keep
+        self.places = Places(devices, len(inputs), self.updated, kept, self.launches > FEW_LAUNCHES)
         self.addresses: list[int] = []  # of the last run
         self.graphs: dict[int, Any] = {}  # for those addresses
 
@@ -124,11 +112,10 @@ class GpuProgram(Program):
 
     def allocate(self, inputs: list) -> list:
         self.finished.value = 0
-        cupy, arenas = backend.cupy(), vars(_thread)
-        arena = None if self.keep else arenas.get(key := str(self.queue))
+        cupy, arenas = backend.cupy(), {} if self.keep else vars(_thread)
+        arena = arenas.get(str(self.queue))
         if arena is None or len(arena) < self.plan.size:
-            arena = cupy.empty(self.plan.size, np.uint8)
-            arenas.update({} if self.keep else {key: arena})
+            arena = arenas[str(self.queue)] = cupy.empty(self.plan.size, np.uint8)
         outputs = [
             (np if device == "cpu" else cupy).empty(*form)
             for form, device in zip(self.shapes, self.devices[len(inputs) :], strict=True)
@@ -138,7 +125,7 @@ class GpuProgram(Program):
     def run(self, arrays: list) -> None:
         if cublas.queue() != self.queue or not self._holds_on_host(arrays):
             return
-        used = self._in_place_or_fixed(arrays)
+        used = self.places.fill(arrays)
         addresses = [array.data.ptr for array in used] + [0]  # the 0 is for plain numbers
         is_repeated = self.launches > FEW_LAUNCHES and addresses == self.addresses
         if not is_repeated:
@@ -150,80 +137,25 @@ class GpuProgram(Program):
                         return
                 elif is_repeated and run:
                     if i not in self.graphs:
-                        self.graphs[i] = _captured(run, addresses)
+                        self.graphs[i] = captured(run, addresses)
                     self.graphs[i].launch()
                 else:
-                    _launch(run, addresses)
-            for slot, place in self.fixed.items():
-                if slot >= len(self.inputs) or slot in self.updated:
-                    arrays[slot][...] = place
-            self.outbox.download([arrays[slot] for slot in self.fetched])
-            self.finished.value = not self.has_condition or bool(arrays[self.fetched[-1]])
+                    launch(run, addresses)
+            self.places.read_back(arrays)
+            self.finished.value = not self.has_condition or bool(arrays[len(self.devices) - 1])
 
     def _holds_on_host(self, arrays: list) -> bool:
         if self.check:
-            self.check.run(self.check.allocate([arrays[slot] for slot in self.sent]))
+            self.check.run(self.check.allocate([arrays[slot] for slot in self.places.sent]))
         return not self.check or bool(self.check.finished.value)
 
-    def _in_place_or_fixed(self, arrays: list) -> list:
-        """The arrays that the kernels are to use, all on the GPU, with the inputs in them."""
-        used, sent = list(arrays), [arrays[slot] for slot in self.sent]
-        places = self.inbox.places(sent) + self.outbox.places([arrays[i] for i in self.fetched])
-        for slot, place in zip(self.sent + self.fetched, places, strict=True):
-            used[slot] = place
-        self.inbox.upload(sent)
-        for slot in self._moving(arrays) if self.launches > FEW_LAUNCHES else ():
-            self.fixed[slot] = backend.cupy().empty(arrays[slot].shape, arrays[slot].dtype)
-        for slot, place in self.fixed.items():
-            used[slot] = place
-            if slot < len(self.inputs):
-                place[...] = arrays[slot]
-        return used
 
-    def _moving(self, arrays: list) -> Iterator[int]:
-        """The arrays on the GPU that need a fixed place, and have none yet."""
-        for slot, device in enumerate(self.devices):
-            if device != "cpu" and slot not in self.fixed:
-                before = self.addresses[slot : slot + 1]
-                self.moves[slot] += before not in ([], [arrays[slot].data.ptr])
-                if slot >= len(self.inputs) or self.moves[slot] > MOST_MOVES:
-                    yield slot
-        if self.keep and len(arrays) - 1 not in self.fixed:
-            yield len(arrays) - 1
-
-
-class Box:
-    """Memory on the GPU for some arrays of the host's, so that one copy moves them all."""
-
-    def __init__(self) -> None:
-        self.forms: list[tuple] = []
-        self.views: list[Any] = []
-
-    def places(self, arrays: list[np.ndarray]) -> list:
-        if (forms := [(x.shape, x.dtype) for x in arrays]) != self.forms:
-            starts = np.cumsum([0, *[x.nbytes + 15 & -16 for x in arrays]]).tolist()
-            self.host, self.gpu = (xp.zeros(starts[-1], np.uint8) for xp in (np, backend.cupy()))
-            self.host_views, self.views = (
-                [
-                    memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
-                    for start, x in zip(starts, arrays, strict=False)
-                ]
-                for memory in (self.host, self.gpu)
-            )
-            self.forms = forms
-        return self.views
-
-    def upload(self, arrays: list[np.ndarray]) -> None:
-        if arrays:
-            for view, array in zip(self.host_views, arrays, strict=True):
-                view[...] = array
-            self.gpu.set(self.host)  # from memory that isn't pinned, so it is free again at once
-
-    def download(self, arrays: list[np.ndarray]) -> None:
-        if arrays:
-            self.host[...] = self.gpu.get()
-            for view, array in zip(self.host_views, arrays, strict=True):
-                array[...] = view
+def _computed_from(sources: set[Value], roots: Sequence[Value]) -> set[Value]:
+    found = set(sources)
+    for value in ancestors(roots):
+        if not found.isdisjoint(value.args):
+            found.add(value)
+    return found
 
 
 def _check_host_arrays(on_host: list[Value], results: list[Value], updates: dict) -> None:
@@ -235,31 +167,6 @@ def _check_host_arrays(on_host: list[Value], results: list[Value], updates: dict
             raise Unsupported(
                 f"all of {table.attr} would go to the GPU, where it needs only a part"
             )
-
-
-def _launch(run: list[Launch], addresses: list[int]) -> None:
-    for start, arguments in run:
-        start(*[addresses[slot] + offset for slot, offset in arguments])
-
-
-@functools.cache
-def _capturing_stream(device: int, thread: int) -> Any:
-    """The default stream can't be captured."""
-    stream = backend.cupy().cuda.Stream(non_blocking=True)
-    with stream:
-        cublas.handle()  # cuBLAS sets itself up now, and not in the middle of a capture
-    return stream
-
-
-def _captured(run: list[Launch], addresses: list[int]) -> Any:
-    stream = _capturing_stream(cublas.queue()[1], threading.get_ident())
-    with stream:
-        stream.begin_capture()
-        try:
-            _launch(run, addresses)
-        finally:
-            graph = stream.end_capture()
-    return graph
 
 
 @contextlib.contextmanager
