@@ -173,5 +173,5 @@ class _Sitting:
 
 
 def _last_words(run: Run, what: str) -> str:
-    place = " It was last seen at" * bool(run.at)
+    place = "\nIt was last seen at:" * bool(run.at)
     return "\n".join([f"{what} {run.stopped or 'ended the tests'}.{place}", *run.at])

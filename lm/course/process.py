@@ -148,11 +148,17 @@ def _how_it_ended(status: int) -> str:
     return f"ended Python, with status {status}"
 
 
+def discard_output() -> None:
+    """From here on, print to nowhere. The streams are new, so closing one can't stop pytest."""
+    for name in ("stdout", "stderr"):
+        old, new = getattr(sys, name), open(os.devnull, "w")  # noqa: SIM115
+        old.flush()
+        os.dup2(new.fileno(), old.fileno())
+        setattr(sys, name, new)
+
+
 def limit_this_process(memory: int) -> None:
-    """Discard what it prints. Where the system can, make it refuse what polling sees too late."""
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    """Where the system can, make it refuse what polling would see too late."""
     if sys.platform == "win32":
         return
     import resource

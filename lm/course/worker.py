@@ -26,7 +26,7 @@ from lm.course.answers import ANSWERS_FILE
 from lm.course.importing import import_file
 from lm.course.jobs import EVENTS, Job
 from lm.course.lines import trail
-from lm.course.process import limit_this_process
+from lm.course.process import discard_output, limit_this_process
 
 
 class Worker:
@@ -79,6 +79,7 @@ class Worker:
         file = self.folder / "work" / self.job.file
         os.chdir(file.parent)
         sys.path.append(str(file.parent))  # last, so that a stray numpy.py shadows nothing
+        discard_output()
         limit_this_process(self.job.memory)
         threading.Thread(target=self.watch, daemon=True).start()
         self.send(importing=1)

@@ -146,7 +146,7 @@ def test_an_instructors_mistake_costs_no_student_a_point(tmp_path, tests, messag
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["while True: print('x' * 999)"], "took more than 1 s. It was last seen at\n  tiny.py"),
+        (["while True: print('x' * 999)"], "took more than 1 s.\nIt was last seen at:\n  tiny.py"),
         (["import os; os._exit(0)"], "ended Python, with status 0"),
         (["return b'x' * 2**29"], "memory"),
         (["return input()"], "can't answer input().)\n  tiny.py, line 6: return input()"),
@@ -220,7 +220,9 @@ def test_the_students_file_is_found(tiny, tmp_path, files, chosen, note):
 
 def test_a_class_is_graded_as_it_arrives(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    spoiler = "import os\nopen('tiny.py', 'w').close()\nos.remove(__file__)\n"
+    spoiler = (
+        "import os, sys\nsys.stdout.close()\nopen('tiny.py', 'w').close()\nos.remove(__file__)\n"
+    )
     files = {
         "=1+1, Zoë.py": ("\ufeff" + SOLUTION + spoiler).replace("\n", "\r\n"),
         "bo/hw 1/tiny.py": squashing("from mine import helper", "return helper(x)"),

@@ -63,7 +63,8 @@ def _feedback_files(args: Namespace, names: list[str], submissions: list[Path]) 
     """A name for each that any system allows, even one that ignores case."""
     folder, files, taken = Path(args.feedback).expanduser(), [], set()
     for name in names:
-        stem = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name.removesuffix(".py"))[-200:]
+        stem = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name.removesuffix(".py"))
+        stem = os.fsencode(stem)[-200:].decode(errors="ignore")
         while stem.casefold() in taken:
             stem += "_"
         taken.add(stem.casefold())
