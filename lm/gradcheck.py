@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lm.text import Text, Vocabulary
 
 LINES = ["a b c a a", "d", "c b d"]  # of unequal lengths, so that padding is checked too
 SMALL = {"dim": 4, "hidden": 3, "layers": 2, "order": 3, "span": 3, "dropout": 0.1}
+SMALL_INPUT = 32  # elements: for so few, directions save nothing
 
 # Besides each family's defaults, the options that make it run other code.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
@@ -92,9 +94,11 @@ def check_model(model: NeuralModel, order: int = 1, seed: int = 0, name: str = "
 
 def _both_ways(name: str, f: Callable, inputs: list, order: int, seed: int) -> Check:
     reports, values, state = [], [], mg.get_rng_state()
-    for way in (nullcontext(), mg.unfused()):
+    check = partial(mg.gradcheck, f, *inputs, order=order, seed=seed, raise_on_failure=False)
+    # It is one function both ways, so the second check takes the shortcut of random directions.
+    for way, elements in (nullcontext(), None), (mg.unfused(), SMALL_INPUT):
         with way:
-            reports.append(mg.gradcheck(f, *inputs, order=order, seed=seed, raise_on_failure=False))
+            reports.append(check(elements=elements))
             values.append(f(*inputs).numpy())
             mg.set_rng_state(state)
         reports[-1].function = name

@@ -1,7 +1,7 @@
-"""Check a minigrad function as a whole, then its ops one by one to find the one at fault."""
+"""Check a function as a whole, then its ops one by one to find the one at fault."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,61 +10,64 @@ from minigrad.check.calls import Call, OpCall
 from minigrad.check.central_difference import TOLERANCE
 from minigrad.check.checks import check_gradients
 from minigrad.check.estimates import norm
-from minigrad.check.problem import Problem, flat
+from minigrad.check.problem import Differentiable, Problem, Suspect, flat, signed
 from minigrad.check.randomness import frozen_randomness
 from minigrad.check.report import Report
-from minigrad.check.source import vjp_at
 from minigrad.check.values import NOT_FINITE, check_values
-from minigrad.core.graph import Node
 
 OP_ELEMENTS = 32  # when an op is rechecked, larger arguments are checked along directions
 
 
-def first_order(call: Call, problem: Problem, seed: int, elements: int | None) -> Report:
+def first_order(call: Differentiable, problem: Problem, seed: int, elements: int | None) -> Report:
     report = check_gradients(problem, seed, elements, explain=False)
     if report:
         if not any(each.unresolved or each.kinks for each in report.inputs):
             return report
         # Noise or a kink can hide a fault in the whole that shows in the user's op alone.
-        users = {node: at for node, at in call.nodes().items() if not node.op.built_in}
+        users = [each for each in call.suspects() if not each.built_in]
         return _blamed(report, users, seed, order=1)
     if report.cause == NOT_FINITE:
         error = _first_anomaly(call, forward=False)
         if error and error.discarded:  # every VJP may be right, and the mistake is the caller's
             return _with_anomaly(report, error)
-    report = _blamed(report, call.nodes(), seed, order=1)
+    report = _blamed(report, call.suspects(), seed, order=1)
     if report.op is None and report.numeric is not None and report.cause != NOT_FINITE:
         report = check_gradients(problem, seed, elements, explain=True)
         report.notes.append(
             "No recorded op is wrong on its own. Either some of the work is outside the graph "
-            "(detach, numpy, item, no_grad), or ops that sit on kinks make a smooth whole."
+            "(detach, numpy, item, no_grad, stop_gradient), or ops that sit on kinks make a "
+            "smooth whole."
         )
     return trace_anomaly(call, report) if report.op is None else report
 
 
-def second_order(call: Call, seed: int, elements: int | None) -> Report:
+def second_order(call: Differentiable, seed: int, elements: int | None) -> Report:
     """Check second derivatives, as the first derivatives of the backward pass."""
     report = _check_derivative(call, seed, elements, explain=False)
     if report:
         return report
-    report = _blamed(report, call.nodes(), seed, order=2)
+    report = _blamed(report, call.suspects(), seed, order=2)
     if report.op is not None and report.inputs:
         # That op's VJP may be right, and yet call an op whose own VJP is wrong.
-        deeper = _blamed(Report(inputs=report.inputs), call.derivative(seed).nodes(), seed, order=1)
+        deeper = _blamed(
+            Report(inputs=report.inputs), _derivative(call, seed).suspects(), seed, order=1
+        )
         report = report if deeper else deeper
     return report
 
 
-def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool) -> Report:
+def _check_derivative(
+    call: Differentiable, seed: int, elements: int | None, explain: bool
+) -> Report:
     """Check the backward pass as a function of its own, after recording it."""
     try:
-        problem = call.derivative(seed).problem()
-        finite, count = problem.finite.all(), len(call.leaves)
-        usual = flat(call.backward(problem.arrays[:count], problem.arrays[count:]))
+        problem = _derivative(call, seed).problem()
+        finite, first = problem.finite.all(), call.problem()
+        usual = flat(first.gradients(flat(problem.arrays[len(first.arrays) :])))
     except Exception as error:
         return Report(
             failure=f"The backward pass can't be recorded: {type(error).__name__}: {error}",
-            notes=["For higher derivatives, write the VJP with operators and minigrad's ops."],
+            notes=["For higher derivatives, write the VJP with operators and the library's ops."],
         )
     if not finite and not isinstance(call, OpCall):
         return check_values(problem)
@@ -73,40 +76,43 @@ def _check_derivative(call: Call, seed: int, elements: int | None, explain: bool
     return check_gradients(problem, seed, elements, explain)
 
 
-def _blamed(whole: Report, nodes: dict[Node, str | None], seed: int, order: int) -> Report:
+def _derivative(call: Differentiable, seed: int) -> Differentiable:
+    rng, outputs = np.random.default_rng([seed, 2]), call.problem().outputs
+    return call.derivative([signed(rng, out.size).reshape(out.shape) for out in outputs])
+
+
+def _blamed(whole: Report, suspects: Iterable[Suspect], seed: int, order: int) -> Report:
     """Check each op on its own. Returns the first failure, or the given report if all pass."""
-    for node in _likeliest_first(nodes):
+    for op in _likeliest_first(list(suspects)):
         with frozen_randomness() as rewind:
-            call = OpCall(node, rewind)
+            call = op.alone(rewind)
             if order == 1:
                 report = check_gradients(call.problem(), seed, OP_ELEMENTS, explain=True)
             else:
                 report = _check_derivative(call, seed, OP_ELEMENTS, explain=True)
         if not report:
-            places = {node.op.argument(i): i for i in call.places}
-            report.source = vjp_at(node.op, places.get(report.argument, call.places[0]))
-            report.failure = f"The fault is in {node.op.name}. {report.failure}"
-            return replace(report, inputs=whole.inputs, op=node.op.name, called_at=nodes[node])
+            report.source = report.source or op.source(report.argument)
+            report.failure = f"The fault is in {op.name}. {report.failure}"
+            return replace(report, inputs=whole.inputs, op=op.name, called_at=op.called_at)
     return whole
 
 
-def _likeliest_first(nodes: dict[Node, Any]) -> list[Node]:
+def _likeliest_first(ops: list[Suspect]) -> list[Suspect]:
     """The user's ops before ours, and one call of each op before its others."""
-    first = {node.op: node for node in reversed(nodes)}
-    return sorted(nodes, key=lambda node: (node.op.built_in, first[node.op] is not node))
+    first = {op.name: op for op in reversed(ops)}
+    return sorted(ops, key=lambda op: (op.built_in, first[op.name] is not op))
 
 
-def trace_anomaly(call: Call, report: Report) -> Report:
+def trace_anomaly(call: Differentiable, report: Report) -> Report:
     """If something is not finite, add the op that made it so."""
     if report.cause == NOT_FINITE and (error := _first_anomaly(call, forward=True)):
         return _with_anomaly(report, error)
     return report
 
 
-def _first_anomaly(call: Call, forward: bool) -> AnomalyError | None:
+def _first_anomaly(call: Differentiable, forward: bool) -> AnomalyError | None:
     """Where a NaN or an infinity is first made, in the backward pass or, if asked, the forward."""
-    arrays = call.arrays()
-    if all(np.isfinite(x).all() for x in arrays):
+    if isinstance(call, Call) and all(np.isfinite(x).all() for x in call.arrays()):
         problem = call.problem()
         upstream = problem.upstream(np.random.default_rng(0))
         try:

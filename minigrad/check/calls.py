@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minigrad import backend
 from minigrad.check.nested import contents
-from minigrad.check.problem import Arrays, Problem, separately, signed
+from minigrad.check.problem import Arrays, Problem, Suspect, separately
 from minigrad.check.randomness import reseed
-from minigrad.check.source import caller
+from minigrad.check.source import caller, vjp_at
 from minigrad.core.creation import tensor, zeros
 from minigrad.core.graph import GraphError, Node, walk
 from minigrad.core.indexing import dense
-from minigrad.core.modes import Event, observe
+from minigrad.core.modes import Event, observe, using
 from minigrad.core.tensors import Tensor
 from minigrad.derivatives import gradients
 
@@ -28,6 +29,7 @@ class Call:
 
     run: Callable[[], Any]
     leaves: dict[Tensor, str]  # with their names
+    needs_graph: bool = True  # even to compute its values
 
     def problem(self) -> Problem:
         return Problem(list(self.leaves.values()), self.arrays(), self.forward, self.backward)
@@ -48,7 +50,7 @@ class Call:
                 leaf.array, leaf.grad = array, grad
 
     def forward(self, arrays: Arrays) -> Arrays:
-        with self.at(arrays) as outputs:
+        with using(recording=self.needs_graph), self.at(arrays) as outputs:
             return [out.numpy() for out in outputs]
 
     def backward(self, arrays: Arrays, upstreams: Arrays, seed: int = 0) -> list[Any]:
@@ -78,20 +80,16 @@ class Call:
             return [zeros(x.shape, dtype=x.dtype, device=x.device) for x in leaves]
         return [sum(terms[1:], terms[0]) for terms in zip(*each, strict=True)]
 
-    def derivative(self, seed: int) -> Call:
-        """The backward pass as a function of the leaves and of its upstream gradients."""
-        rng, upstreams = np.random.default_rng([seed, 2]), []
-        with self.at(self.arrays()) as outputs:
-            for out in outputs:
-                values = signed(rng, out.size).reshape(out.shape)
-                upstreams.append(tensor(values, requires_grad=True, device=out.device))
-        leaves = self.leaves | dict.fromkeys(upstreams, "grad")
+    def derivative(self, upstreams: Arrays) -> Call:
+        device, leaves = next(iter(self.leaves)).device, list(self.leaves)
+        grads = [tensor(u, requires_grad=True, device=device) for u in upstreams]
         return Call(
-            lambda: self._vjp(floats_in(self.run()), [*self.leaves], upstreams, True), leaves
+            lambda: self._vjp(floats_in(self.run()), leaves, grads, create_graph=True),
+            self.leaves | dict.fromkeys(grads, "grad"),
         )
 
-    def nodes(self) -> dict[Node, str | None]:
-        """The ops that the outputs depend on, oldest first, each with the line that called it."""
+    def suspects(self) -> list[Suspect]:
+        """The ops that the outputs depend on."""
         lines: dict[Any, str | None] = {}
 
         def note(event: Event) -> None:
@@ -100,7 +98,11 @@ class Call:
 
         with observe(note), self.at(self.arrays()) as outputs:
             used = {vertex for out in outputs for vertex in walk(out.node)}
-        return {node: line for node, line in lines.items() if node is not None and node in used}
+        return [
+            Suspect(n.op.name, partial(OpCall, n), partial(vjp_at, n.op), line, n.op.built_in)
+            for n, line in lines.items()
+            if n is not None and n in used
+        ]
 
 
 class OpCall(Call):

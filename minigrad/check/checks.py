@@ -31,6 +31,8 @@ def check_forward(problem: Problem, expected: Callable[[int], Arrays] | None) ->
         report = check_values(problem, right)
     except CRASHES as error:
         return crashed("A later call", error)
+    if report and not problem.arrays:
+        raise ValueError("there is nothing to differentiate by: pass floats, or a module")
     if report and not (problem.values.size and sum(array.size for array in problem.arrays)):
         raise ValueError("there is nothing to check: the inputs or the outputs are empty")
     return report
@@ -176,6 +178,7 @@ def _describe(fault: Fault, report: Report, rng: np.random.Generator | None) -> 
     if np.isnan(fault.estimate.value):
         report.failure = f"Not finite here: {name} is at the very edge of the function's domain."
         report.cause = NOT_FINITE
+        report.notes.append(f"If {name} is data, leave it out: see requires_grad and constants=.")
     elif rng is not None:
         report.cause = find_cause(problem, i, fault.place, rng)
         if report.cause != IGNORED:

@@ -1,7 +1,7 @@
-"""`gradcheck`: the gradient check for a function or a module that differentiates itself."""
+"""`gradcheck`: the gradient check for a function or a module of minigrad, PyTorch or JAX."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,17 +9,19 @@ import numpy as np
 
 from minigrad.check import blame
 from minigrad.check.checks import check_forward
-from minigrad.check.leaves import call_of, prepared
-from minigrad.check.nested import contents, mapped
-from minigrad.check.problem import Arrays, is_floats, on_host
+from minigrad.check.foreign.on_jax import JaxCall
+from minigrad.check.foreign.on_torch import TorchCall
+from minigrad.check.leaves import buffers_kept, call_of
+from minigrad.check.nested import contents, mapped, numbers_as_arrays
+from minigrad.check.problem import Arrays, Differentiable, Problem, is_floats, on_host
 from minigrad.check.randomness import frozen_randomness
-from minigrad.check.reachable import reachable
+from minigrad.check.reachable import library_of, reachable
 from minigrad.check.report import GradcheckError, Report
 from minigrad.check.source import CRASHES, name_of
 from minigrad.check.values import crashed
 from minigrad.core.modes import enable_grad
-from minigrad.core.tensors import Tensor
-from minigrad.nn.module import Module
+
+CALLS: dict[str, Any] = {"minigrad": call_of, "torch": TorchCall, "jax": JaxCall}
 
 
 def gradcheck(
@@ -33,10 +35,10 @@ def gradcheck(
 ) -> Report:
     """Check the gradients of f(*inputs) against finite differences, in float64.
 
-    f is a function or a module. It is checked by the inputs that need gradients (all floats, if
-    none does) and by every parameter that it uses. Its values must agree with `reference`, if
-    given. `order=2` checks second derivatives too. Up to `elements` elements are checked one by
-    one, and the rest along random directions.
+    f is a function or a module: minigrad's, PyTorch's or JAX's. It is checked by the inputs that
+    need gradients (all floats, if none does) and by every parameter that it uses. Its values must
+    agree with `reference`, if given. `order=2` checks second derivatives too. Up to `elements`
+    elements are checked one by one, and the rest along random directions.
 
     Raises GradcheckError unless the check passes: that is, if it fails or is inconclusive.
     """
@@ -45,16 +47,15 @@ def gradcheck(
         raise ValueError(f"gradcheck: the order is 1 or 2, not {order!r}")
     if not callable(f):
         raise TypeError(f"gradcheck: f must be a function or a module, not {type(f).__name__}")
-    found = reachable(f, {"inputs": inputs, "reference": reference})
-    modules = [x for _, x in found if isinstance(x, Module)]
+    library = _library(f, inputs)
     with (
         frozen_randomness() as rewind,
-        _buffers_kept(modules),
+        buffers_kept(f, inputs, reference),
         enable_grad(),
         np.errstate(all="ignore"),
     ):
-        right = _reference_values(reference, inputs) if reference else None
-        call = call_of(f, inputs, rewind)
+        right = _reference_values(reference, inputs, library, rewind) if reference else None
+        call, notes = _call(library, f, inputs, rewind)
         problem = call.problem()
         if raise_on_failure and reference is None:
             with suppress(SystemExit):
@@ -68,40 +69,65 @@ def gradcheck(
         except CRASHES as error:
             report = crashed("A later call", error)
     report.conclude(name_of(f), problem)
+    report.notes += notes + (_advice(problem) if report else [])
     if raise_on_failure and not report:
         raise GradcheckError(report)
     return report
 
 
-def _reference_values(reference: Callable, inputs: tuple) -> Arrays:
-    """It may be written for tensors, or for NumPy's arrays."""
-    args = mapped(
-        lambda x: Tensor(x.array.astype(float)) if _has_floats(x) else x, prepared(inputs, True)
-    )
+def _library(f: Callable, inputs: tuple, default: str = "minigrad") -> str:
+    """Whose function this is: the inputs' library's, unless it refers only to another."""
+    given = [name for name in map(library_of, contents(inputs)) if name]
+    if "minigrad" in given:
+        return "minigrad"
+    used = [name for _, x in reachable(f, {}) if (name := library_of(x))]
+    return next(iter([name for name in given if name in used] or used or given), default)
+
+
+def _call(
+    library: str, f: Callable, inputs: tuple, rewind: Callable
+) -> tuple[Differentiable, list]:
+    """f in float64 or, if it only runs so, in its own precision."""
+    call = CALLS[library](f, inputs, rewind)
+    if library != "minigrad" and not _runs(call.problem()):
+        rough = CALLS[library](f, inputs, rewind, in_float64=False)
+        if _runs(rough.problem()):
+            return rough, ["It doesn't run in float64, so the check is in float32, and is coarser."]
+    return call, []
+
+
+def _runs(problem: Problem) -> bool:
     try:
-        result = reference(*args)
+        gradients = problem.gradients(np.ones_like(problem.values))
+    except CRASHES:
+        return False
+    return not any(isinstance(gradient, Exception) for gradient in gradients)
+
+
+def _reference_values(reference: Callable, inputs: tuple, library: str, rewind: Callable) -> Arrays:
+    """The reference may be written in any of the libraries, or in NumPy."""
+    arrays = mapped(_as_numpy, numbers_as_arrays(inputs))
+    theirs = _library(reference, (), default=library)
+    try:
+        return (
+            CALLS[theirs](reference, inputs if theirs == library else arrays, rewind)
+            .problem()
+            .outputs
+        )
     except Exception:
-        result = reference(*mapped(lambda x: x.numpy() if isinstance(x, Tensor) else x, args))
-    return [out for out in map(on_host, contents(result)) if is_floats(out)]
+        rewind()
+        return [out for out in map(on_host, contents(reference(*arrays))) if is_floats(out)]
 
 
-def _has_floats(x: Any) -> bool:
-    return isinstance(x, Tensor) and is_floats(x.array)
+def _as_numpy(x: Any) -> Any:
+    with suppress(TypeError):  # such as a JAX key
+        x = on_host(x) if hasattr(x, "shape") else x
+    return x.astype(np.float64) if is_floats(x) else x
 
 
-@contextmanager
-def _buffers_kept(modules: list[Module]) -> Iterator[None]:
-    """Restore a module's running statistics afterwards, since a check calls it many times."""
-    kept = [(module, dict(vars(module))) for module in modules]
-    for module, attributes in kept:
-        for name, value in attributes.items():
-            if isinstance(value, np.ndarray):
-                vars(module)[name] = value.copy()
-            elif isinstance(value, Tensor) and not value.requires_grad:
-                vars(module)[name] = Tensor(value.array.copy())
-    try:
-        yield
-    finally:
-        for module, attributes in kept:
-            vars(module).clear()
-            vars(module).update(attributes)
+def _advice(problem: Problem) -> list[str]:
+    """A loss that returns its own gradient passes here, whatever that gradient is."""
+    first = problem.arrays[0].shape
+    if first and [out.shape for out in problem.outputs[:2]] == [(), first]:
+        return ["If the second output is a gradient written by hand, check it with check_backward."]
+    return []

@@ -203,6 +203,6 @@ def _as_array(x: Any) -> Any:
 def _gradient(gradient: Any, scale: float) -> Any:
     """A gradient as an array. If it is none, it stays as it is, and fails for its input alone."""
     try:
-        return np.asarray(scale * on_host(gradient).astype(float))
+        return np.asarray(on_host(gradient) * float(scale))
     except (TypeError, ValueError):
         return gradient

@@ -1,13 +1,15 @@
 """Which tensors `gradcheck` differentiates by: the inputs, and every parameter that f uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minigrad.check.calls import Call
-from minigrad.check.nested import contents, mapped
-from minigrad.check.problem import as_numpy, signed
+from minigrad.check.nested import contents, mapped, numbers_as_arrays
+from minigrad.check.problem import as_numpy, flat
 from minigrad.check.reachable import reachable
 from minigrad.check.source import CRASHES, argument_names
 from minigrad.core.creation import tensor
@@ -21,7 +23,7 @@ def call_of(f: Callable, inputs: tuple, rewind: Callable[[], None]) -> Call:
     """f(*inputs), as a function of its inputs, its module's parameters and its other leaves."""
     owner = getattr(f, "__self__", f)
     parameters = owner.named_parameters() if isinstance(owner, Module) else []
-    args = prepared(inputs, numbers_too=not parameters)
+    args = _as_tensors(inputs if parameters else numbers_as_arrays(inputs))
     names = argument_names(f.forward if isinstance(f, Module) else f, len(args))
 
     def run() -> Any:
@@ -36,9 +38,17 @@ def call_of(f: Callable, inputs: tuple, rewind: Callable[[], None]) -> Call:
         leaves |= _other_leaves(Call(run, leaves), known)
     except CRASHES:  # the check itself will report it
         return Call(run, leaves or known)
-    if not leaves:
-        raise ValueError("gradcheck: nothing to differentiate by. Pass floats, or a module")
-    return Call(run, leaves)
+    return _unrecorded_if_possible(Call(run, leaves))
+
+
+def _unrecorded_if_possible(call: Call) -> Call:
+    """Finite differences need no graph, unless f takes a gradient itself. It is faster without."""
+    quick = replace(call, needs_graph=False)
+    try:
+        a, b = (flat(each.forward(call.arrays())) for each in (quick, call))
+        return quick if np.allclose(a, b, rtol=1e-12, atol=0) else call
+    except CRASHES:
+        return call
 
 
 def _label(x: Tensor, path: str) -> str:
@@ -54,12 +64,9 @@ def _is_leaf(x: Any) -> bool:
     return _requires_grad(x) and x.node is None
 
 
-def prepared(inputs: tuple, numbers_too: bool) -> list[Any]:
+def _as_tensors(inputs: tuple) -> list[Any]:
     """The inputs in float64. If none of them requires a gradient, all the floats are made to."""
     marked = any(map(_requires_grad, contents(inputs)))
-    if numbers_too and all(isinstance(x, int | float | list) for x in inputs):
-        only_numbers = all(np.isscalar(x) for x in contents(inputs))
-        inputs = tuple(np.array(x, float) for x in inputs) if only_numbers else inputs
 
     def convert(x: Any) -> Any:
         x = as_numpy(x)
@@ -102,8 +109,23 @@ def _leaves_used(call: Call) -> tuple[dict[Tensor, Any], set[Tensor]]:
 
 
 def _affects(call: Call, leaf: Tensor) -> bool:
-    """Whether f's result changes when this leaf does."""
-    problem = Call(call.run, {leaf: ""} | call.leaves).problem()
-    x = problem.arrays[0]
-    nudge = 0.01 * signed(np.random.default_rng(0), x.size).reshape(x.shape)
-    return bool(problem.change(0, x + nudge * np.maximum(abs(x), 1)).any())
+    return Call(call.run, {leaf: ""} | call.leaves).problem().depends_on(0)
+
+
+@contextmanager
+def buffers_kept(f: Callable, *others: Any) -> Iterator[None]:
+    """Restore the modules' running statistics afterwards, since a check calls them many times."""
+    modules = [x for _, x in reachable(f, {"others": others}) if isinstance(x, Module)]
+    kept = [(module, dict(vars(module))) for module in modules]
+    for module, attributes in kept:
+        for name, value in attributes.items():
+            if isinstance(value, np.ndarray):
+                vars(module)[name] = value.copy()
+            elif isinstance(value, Tensor) and not value.requires_grad:
+                vars(module)[name] = Tensor(value.array.copy())
+    try:
+        yield
+    finally:
+        for module, attributes in kept:
+            vars(module).clear()
+            vars(module).update(attributes)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+import numpy as np
+
 Path = tuple[Any, ...]  # the keys that lead to a value
 
 
@@ -33,6 +35,14 @@ def replaced(value: Any, new: dict[Path, Any], path: Path = ()) -> Any:
 
 def mapped(f: Callable[[Any], Any], value: Any) -> Any:
     return replaced(value, {path: f(x) for path, x in paths(value).items()})
+
+
+def numbers_as_arrays(inputs: tuple) -> tuple:
+    """Inputs that are nothing but numbers, as in f(0.5) or f([1, 2]), are meant as arrays."""
+    plain = all(isinstance(x, int | float | list) for x in inputs)
+    if plain and all(np.isscalar(x) for x in contents(inputs)):
+        return tuple(np.array(x, float) for x in inputs)
+    return inputs
 
 
 def label(path: Path) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,8 +55,13 @@ class Problem:
         try:
             values = flat(self.forward([*self.arrays[:i], moved, *self.arrays[i + 1 :]]))
             return np.where(self.finite, values - self.values, 0)
-        except (ArithmeticError, ValueError):  # outside f's domain, or its output changed shape
+        except (ArithmeticError, ValueError, RuntimeError):  # outside f's domain, or a new shape
             return np.full(self.values.shape, np.nan)
+
+    def depends_on(self, i: int) -> bool:
+        x = self.arrays[i]
+        nudge = 0.01 * signed(np.random.default_rng(0), x.size).reshape(x.shape)
+        return bool(self.change(i, x + nudge * np.maximum(abs(x), 1)).any())
 
     def gradients(self, upstream: np.ndarray, seed: int = 0) -> list[Any]:
         """The claimed gradient of upstream · f, by each input."""
@@ -77,6 +82,28 @@ class Problem:
     def unit_sized(self) -> Problem:
         """The same problem with its inputs scaled into [-1, 1], where nothing saturates."""
         return replace(self, arrays=[np.asarray(x / magnitude(x)) for x in self.arrays])
+
+
+class Differentiable(Protocol):
+    """A call of a function that differentiates itself: minigrad's, PyTorch's or JAX's."""
+
+    def problem(self) -> Problem: ...
+
+    def derivative(self, upstreams: Arrays) -> Differentiable:
+        """The backward pass as a function of the inputs and of its upstream gradients."""
+
+    def suspects(self) -> Iterable[Suspect]:
+        """The ops inside that might be at fault, oldest first."""
+
+
+class Suspect(NamedTuple):
+    """One call of an op within a function."""
+
+    name: str
+    alone: Callable[[Callable[[], None]], Differentiable]  # given `rewind`, the op on its own
+    source: Callable[[str | None], str | None]  # where its VJP for an argument is written
+    called_at: str | None
+    built_in: bool = False
 
 
 def as_numpy(value: Any) -> Any:

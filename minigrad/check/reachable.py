@@ -9,20 +9,30 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from minigrad.core.operation import Op
-from minigrad.core.tensors import Tensor
-from minigrad.nn.module import Module
 
 DEPTH = 8  # references to follow, at most: further ones lead deep into libraries
-_ATOMS = (str, bytes, int, float, type, ModuleType)
+_ATOMS = (str, bytes, int, float)
+_LIBRARIES = {"minigrad": "minigrad", "torch": "torch", "jax": "jax", "jaxlib": "jax"}
 
 
-def reachable(f: Any, arguments: dict[str, Any]) -> list[tuple[str, Tensor | Module]]:
-    """Each tensor and module that f or its arguments refer to, with a path such as net.out.W."""
-    found: list[tuple[str, Tensor | Module]] = []
+def library_of(value: Any) -> str | None:
+    """The library that a package, function, class or object belongs to, if it is one we check."""
+    classes = (value if isinstance(value, type) else type(value)).__mro__
+    names = [each.__module__ for each in classes]
+    if isinstance(value, ModuleType):
+        names = [value.__name__]
+    elif isinstance(value, FunctionType | BuiltinFunctionType):
+        names = [value.__module__]
+    return next(filter(None, (_LIBRARIES.get(str(name).split(".")[0]) for name in names)), None)
+
+
+def reachable(f: Any, arguments: dict[str, Any]) -> list[tuple[str, Any]]:
+    """All that f or its arguments refer to, nearest first, each with a path such as net.out.W."""
+    found = []
     seen: dict[int, Any] = {}  # it holds the values too, so that no id is used again
     waiting = deque((path, value, 0) for path, value in [*arguments.items(), ("", f)])
     while waiting:
@@ -30,9 +40,8 @@ def reachable(f: Any, arguments: dict[str, Any]) -> list[tuple[str, Tensor | Mod
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if isinstance(value, Tensor | Module):
-            found.append((path, value))
-        if depth < DEPTH:
+        found.append((path, value))
+        if depth < DEPTH and not isinstance(value, type | ModuleType):
             parts = [part for part in _parts(path, value) if not isinstance(part[1], _ATOMS)]
             waiting.extend((name, part, depth + 1) for name, part in parts)
     return found
@@ -41,10 +50,11 @@ def reachable(f: Any, arguments: dict[str, Any]) -> list[tuple[str, Tensor | Mod
 def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     """What a value refers to directly."""
     dot = f"{path}." if path else ""
-    if isinstance(value, Module):
-        yield from ((dot + name, parameter) for name, parameter in value.named_parameters())
+    for members in "named_parameters", "named_buffers", "named_modules":  # ours, or PyTorch's
+        if library_of(value) and hasattr(type(value), members):
+            yield from ((dot + name, member) for name, member in getattr(value, members)())
     if isinstance(value, FunctionType):
-        yield from _variables(value)
+        yield from _variables(value) if library_of(value) in (None, "minigrad") else ()
     elif inspect.ismethod(value):
         yield from [(path, value.__self__), (path, value.__func__)]
     elif isinstance(value, partial):
@@ -54,8 +64,8 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{path}[{k!r}]", v) for k, v in items if not isinstance(v, _ATOMS))
     elif not isinstance(value, Op):
         yield from ((dot + name, part) for name, part in getattr(value, "__dict__", {}).items())
-        if isinstance(value, Module):
-            yield path, type(value).forward
+        if callable(value):
+            yield path, getattr(type(value), "forward", type(value).__call__)
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:

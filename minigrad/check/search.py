@@ -40,6 +40,8 @@ class Search:
         self.problem, self.i, self.u, self.rng, self.floor = problem, i, u, rng, floor
         self.x, self.gradient = problem.arrays[i].reshape(-1), gradient.reshape(-1)
         self.report = InputReport(problem.names[i], gradient.shape)
+        if gradient.dtype == np.float32:  # the backward pass itself rounds coarsely
+            self.floor = max(floor, 1e-5 * float(np.abs(gradient).max(initial=0)))
 
     def at(self, other: Problem, floor: float = 0) -> Search | None:
         """The same search at another point, if the function and its gradient are finite there."""

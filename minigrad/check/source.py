@@ -4,6 +4,7 @@ import inspect
 import sysconfig
 import traceback
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from minigrad.core.operation import Op
@@ -20,10 +21,11 @@ def raised_at(error: BaseException) -> str | None:
     return theirs[-1] if theirs else None
 
 
-def caller() -> str | None:
-    """The innermost line now running that is not minigrad's own."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+def caller(frame: FrameType | None = None) -> str | None:
+    """The innermost running line that is not minigrad's own, nor, given a frame, any library's."""
+    skipped = _LIBRARIES if frame else _OURS
+    frame = frame or inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(skipped):
         frame = frame.f_back
     return None if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
@@ -34,16 +36,22 @@ def defined_at(function: Any) -> str | None:
     return None if code is None else f"{code.co_filename}:{code.co_firstlineno}"
 
 
-def vjp_at(op: Op, i: int) -> str | None:
-    """Where an op's VJP for its argument i is written."""
-    return defined_at(op.vjps.get(i) or op.joint_vjp or getattr(op, "own_kernel", None) or op)
+def vjp_at(op: Op, argument: str | None) -> str | None:
+    """Where an op's VJP for this argument is written."""
+    own = [vjp for i, vjp in op.vjps.items() if argument in (op.argument(i), None)]
+    return defined_at(own[0] if own else op.joint_vjp or getattr(op, "own_kernel", None) or op)
 
 
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function)
     if isinstance(function, Op):
         return function.name
-    return getattr(function, "__name__", type(function).__name__)
+    name = getattr(function, "__name__", type(function).__name__)
+    return (
+        name_of(getattr(function, "__self__", None))
+        if name == "apply" and inspect.ismethod(function)
+        else name
+    )
 
 
 def argument_names(function: Any, count: int) -> list[str]:

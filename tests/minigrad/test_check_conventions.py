@@ -121,6 +121,16 @@ def test_parameters_and_gradients_in_dicts(prefix):
     assert len(mg.check_backward(lambda b, W: loss(X, {"W": W, "b": b}), B, W).inputs) == 2
 
 
+def test_gradients_in_float32_raise_no_alarm():
+    def backward(dout, x, scale=1):
+        x, dout = x.astype(np.float32), dout.astype(np.float32)
+        return scale * (2 * x * dout - 2 * x * dout.mean())
+
+    x = RNG.normal(size=400)
+    assert mg.check_backward(lambda x: x * x - (x * x).mean(), backward, x)
+    assert not report_of(lambda x: x * x - (x * x).mean(), lambda d, x: backward(d, x, 1.001), x)
+
+
 def test_a_list_of_weights():
     def backward(dout, x, Ws):
         return dout @ (Ws[0] @ Ws[1]).T, [x.T @ dout @ Ws[1].T, (x @ Ws[0]).T @ dout]
