@@ -1,4 +1,4 @@
-"""Correct layers and losses in NumPy, as students write them. edits.py spoils their backward passes.
+"""Correct layers and losses, as students write them. edits.py spoils their backward passes.
 
 NAME has a NAME_backward, unless it is a loss that returns its own gradients.
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.check.causes import IGNORED, find_cause
+from minigrad.check.diagnosis.causes import IGNORED, diagnose
 from minigrad.check.estimates import PRECISE, Line, Verdict, norm
 from minigrad.check.problem import Arrays, Problem, magnitude, position
 from minigrad.check.randomness import has_drawn_since
@@ -62,7 +62,8 @@ def check_gradients(problem: Problem, seed: int, elements: int | None, explain: 
         else:
             report.argument = problem.names[i]
             report.inputs = [InputReport(report.argument, problem.arrays[i].shape)]
-        report.inputs[0].failure, report.inputs[0].cause = report.failure, report.cause
+        (own,) = report.inputs
+        own.failure, own.cause, own.clues = report.failure, report.cause, report.clues
         reports.append(report)
     # The report opens with one fault: a gradient that is unusable, or else the first wrong one.
     first = min(reports, key=lambda report: (report.passed, report.numeric is not None))
@@ -109,7 +110,7 @@ def _check_form(problem: Problem, i: int, gradient: Any, rng: np.random.Generato
         return Report(failure=f"The gradient for {name} is a {kind}, not an array of real numbers.")
     if gradient.shape != x.shape:
         failure = f"The gradient for {name} has shape {gradient.shape}, not {x.shape}."
-        return Report(failure=failure, cause=find_cause(problem, i, 0, rng))
+        return Report(failure=failure, cause=diagnose(problem, i, 0, rng)[0])
     gradient = np.where(np.isfinite(x), gradient, 0)
     if not np.isfinite(gradient).all():
         report = not_finite(f"the gradient for {name}", gradient, name)
@@ -180,7 +181,7 @@ def _describe(fault: Fault, report: Report, rng: np.random.Generator | None) -> 
         report.cause = NOT_FINITE
         report.notes.append(f"If {name} is data, leave it out: see requires_grad and constants=.")
     elif rng is not None:
-        report.cause = find_cause(problem, i, fault.place, rng)
+        report.cause, report.clues = diagnose(problem, i, fault.place, rng)
         if report.cause != IGNORED:
             _find_jacobian_entry(fault, report)
     return report

@@ -30,20 +30,20 @@ def library_of(value: Any) -> str | None:
     return next(filter(None, (_LIBRARIES.get(str(name).split(".")[0]) for name in names)), None)
 
 
-def reachable(f: Any, arguments: dict[str, Any]) -> list[tuple[str, Any]]:
+def reachable(f: Any, arguments: dict[str, Any], depth: int = DEPTH) -> list[tuple[str, Any]]:
     """All that f or its arguments refer to, nearest first, each with a path such as net.out.W."""
     found = []
     seen: dict[int, Any] = {}  # it holds the values too, so that no id is used again
     waiting = deque((path, value, 0) for path, value in [*arguments.items(), ("", f)])
     while waiting:
-        path, value, depth = waiting.popleft()
+        path, value, distance = waiting.popleft()
         if id(value) in seen:
             continue
         seen[id(value)] = value
         found.append((path, value))
-        if depth < DEPTH and not isinstance(value, type | ModuleType):
+        if distance < depth and not isinstance(value, type | ModuleType):
             parts = [part for part in _parts(path, value) if not isinstance(part[1], _ATOMS)]
-            waiting.extend((name, part, depth + 1) for name, part in parts)
+            waiting.extend((name, part, distance + 1) for name, part in parts)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ class InputReport:
     worst_error: float = 0.0  # the largest relative error of a probe that was measured
     failure: str | None = None  # as in Report, for this input alone
     cause: str | None = None
+    clues: list[str] = field(default_factory=list)
 
     @property
     def wrong(self) -> bool:
@@ -68,6 +69,7 @@ class Report:
     analytic: float | None = None
     numeric: float | None = None
     cause: str | None = None  # only if the numbers show it
+    clues: list[str] = field(default_factory=list)  # where it is wrong, and where right
     notes: list[str] = field(default_factory=list)
     inconclusive: bool = False  # no fault was found, but some input could not be checked
 
@@ -132,7 +134,8 @@ class Report:
         fields |= {"argument": self.argument, "element": element}
         for name, value in ("analytic", self.analytic), ("numeric", self.numeric):
             fields[name] = None if value is None else f"{value:.7g}"
-        return [[name, text] for name, text in (fields | {"cause": self.cause}).items() if text]
+        rows = [*fields.items(), ("cause", self.cause), *(("clue", clue) for clue in self.clues)]
+        return [[name, text] for name, text in rows if text]
 
     def _table(self) -> list[list[str]]:
         rows = [["input", "shape", "checked by", "confirmed", "worst error", ""]]
@@ -141,11 +144,14 @@ class Report:
             rows.append([x.name, str(x.shape), *checks, x.remarks()])
         return rows if any(x.method for x in self.inputs) else []
 
-    def _other_faults(self) -> Iterator[str]:
+    def _other_faults(self) -> list[str]:
         """What is known about the inputs that the lines at the top don't describe."""
+        lines, alike = [], defaultdict(list)
         for x in self.inputs:
-            if x.failure and x.failure not in (self.failure or "") and (x.cause or not x.method):
-                yield x.failure + (f" Cause: {x.cause}." if x.cause else "")
+            if x.failure and x.failure not in (self.failure or ""):
+                lines += [] if x.method else [x.failure]
+                alike[x.cause or "; ".join(x.clues)].append(x.name)
+        return lines + [f"For {', '.join(names)}: {text}." for text, names in alike.items() if text]
 
 
 class GradcheckError(AssertionError):

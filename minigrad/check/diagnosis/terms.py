@@ -1,0 +1,186 @@
+"""Hypotheses about the terms of a gradient: one for each output, and one for each path to it."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from minigrad.check.diagnosis.evidence import Evidence
+from minigrad.check.diagnosis.rearrangements import axes_in_words, pieces, reflections, subscript
+from minigrad.check.estimates import norm
+from minigrad.check.problem import on_host
+from minigrad.check.reachable import reachable
+
+REPEATED = "repeated indices are overwritten, not added up (np.add.at adds them)"
+ASSIGNS = "has = for +="
+
+
+def overwritten(e: Evidence) -> Iterator[str]:
+    """Each element has only the terms from the first or the last round of a loop over outputs."""
+    shape, feeds = e.output_shape, e.jacobian != 0
+    axes = [a for a, n in enumerate(shape) if n > 1] if len(e.problem.outputs) == 1 else []
+    loops = [loop for n in range(len(axes)) for loop in itertools.combinations(axes, n + 1)]
+    for loop, end in itertools.product(loops, ("last", "first")):
+        coordinates = np.indices(shape).reshape(len(shape), -1)[list(loop)]
+        rounds = np.ravel_multi_index(coordinates, [shape[a] for a in loop])[:, None]
+        rounds = rounds if end == "last" else rounds.max() - rounds
+        which = f"{end} position along the output's {axes_in_words(loop)}"
+        # A round may overwrite only the elements that it touches, or all of them.
+        if e.same(e.claimed, e.u @ (e.jacobian * (rounds == (rounds * feeds).max(axis=0)))):
+            yield _name_overwriting(e, which, recurrent=end == "first" and len(loop) == 1)
+        elif e.same(e.claimed, e.u @ (e.jacobian * (rounds == rounds.max()))):
+            guess = f"a loop {ASSIGNS}, or stops early"
+            yield f"only the terms from the {which} are there, as when {guess}"
+
+
+def _name_overwriting(e: Evidence, which: str, recurrent: bool) -> str:
+    if e.terms_per_output.max() == 1 and e.is_broadcast:
+        return "a broadcast is not summed: each element gets the gradient of only one of its uses"
+    derivatives = e.jacobian[e.jacobian != 0]
+    if e.terms_per_output.max() == 1 and e.same(derivatives, derivatives[0]):
+        return REPEATED
+    other = (
+        "carries nothing back from later time steps" if recurrent else "grad[ids] += repeats an id"
+    )
+    return (
+        f"each element keeps only the term from its {which}, as when a loop {ASSIGNS}, or {other}"
+    )
+
+
+def overwritten_in_time(e: Evidence) -> Iterator[str]:
+    """A loop back through time that overwrites a weight's gradient is right for step 0 alone."""
+    for axis, steps in enumerate(np.unravel_index(e.rows, e.output_shape)[:2]):
+        lead = e.output_shape[: axis + 1]
+        timed = [k for k in e.others if e.problem.arrays[k].shape[:-1][: axis + 1] == lead]
+        if e.x.shape[:-1][: axis + 1] != lead and any(map(e.is_right_for, timed)) and e.is_linear:
+            wrong = set(steps[e.wrong_entries.any(axis=1)])
+            if e.true_rows[steps == 0].any() and wrong and wrong == set(steps) - {0}:
+                yield (
+                    f"it is right only for the output's first step along axis {axis}, though what "
+                    f"is carried back is right, as when the loop over time {ASSIGNS}"
+                )
+
+
+def repeated_indices(e: Evidence) -> Iterator[str]:
+    """The wrong rows are those that some array of ids repeats. Rows that it has once are right."""
+    rows = np.unravel_index(e.places, e.x.shape)[0]
+    wrong, right = set(rows[e.wrong]), set(rows[e.true != 0]) - set(rows[e.wrong])
+    for _, ids in reachable(e.problem.forward, {}, depth=12) if right else []:
+        with suppress(TypeError):
+            if hasattr(ids, "shape") and (ids := on_host(ids)).dtype.kind in "iu":
+                values, counts = np.unique(ids, return_counts=True)
+                if wrong == set(values[counts > 1]) & (wrong | right) and right & set(values):
+                    yield (
+                        "only the rows that are looked up more than once are wrong, as when "
+                        "grad[ids] += overwrites repeated indices (np.add.at adds them)"
+                    )
+
+
+def path(e: Evidence) -> Iterator[str]:
+    """The error is just the part of the gradient that flows through another input, W.
+
+    If x and W meet in a product, scaling W up changes the loss just as scaling x up there would.
+    So that path's share of Σ x ∂L/∂x is Σ W ∂L/∂W, which finite differences can measure.
+    """
+    true, claimed = e.share_of(e.i), float(e.x.ravel() @ e.gradient.ravel())
+    typical = norm(e.x.ravel()[e.places] * e.true)
+    if min(abs(true - claimed), abs(true)) < 1e-3 * typical:
+        return  # the sums can't show it, as when a norm makes x's scale irrelevant
+    for k in e.others:
+        for piece in itertools.islice(pieces(e.problem.arrays[k].shape, e.x.shape), e.budget):
+            share, name = e.share_of(k, piece), e.problem.names[k] + subscript(piece)
+            if abs(share) < 1e-4 * abs(true) or e.same(share, true):
+                continue
+            if e.same(true - claimed, share):
+                yield f"the path through {name} is missing"
+            elif e.same(true - claimed, 2 * share):
+                yield f"the path through {name} has the wrong sign"
+            elif e.same(claimed, share):
+                guess = f"another (a GRU's old state, say) is left out, or a loop {ASSIGNS}"
+                yield f"only the path through {name} is there, as when {guess}"
+
+
+def symmetry(e: Evidence) -> Iterator[str]:
+    """Using a weight transposed or flipped does no harm if it is symmetric."""
+    for k in e.others:
+        x, name = e.problem.arrays[k], e.problem.names[k]
+        for how, reflect in reflections(x.shape, shortest=3):
+            if e.is_right_with({k: (x + reflect(x)) / 2}):
+                yield f"it is right only for a symmetric {name}, as if that were used {how}"
+
+
+def without_upstream(e: Evidence) -> Iterator[str]:
+    if not e.agree(e.claimed + e.claim(0 * e.u).ravel()[e.places], e.claimed).all():
+        yield "a term is not multiplied by the upstream gradient"
+
+
+def entries(e: Evidence) -> Iterator[str]:
+    """Patterns in the claimed Jacobian, beside the true one."""
+    if e.wrong.sum() < 2 or not e.is_linear or not e.wrong_entries.any():
+        return
+    true, claimed, wrong = e.true_rows, e.claimed_rows, e.wrong_entries
+    if e.output_shape == e.x.shape:
+        crossing = e.rows[:, None] != e.places
+        if true[crossing].any() and not claimed[crossing].any():
+            yield "the cross terms are missing: each element gets only its own output's gradient"
+        elif true[crossing].any() and not wrong[crossing].any():
+            yield (
+                "only each element's term from its own output is wrong, as when the direct path (a "
+                "residual connection, or a GRU's old state) is missing or wrong"
+            )
+    yield from _by_rows(e, true[e.whole_rows], claimed[e.whole_rows])
+    if not true[wrong].any():
+        yield "some gradient flows where the derivative is zero, as when a mask is left out"
+    elif not claimed[wrong].any():
+        yield "some outputs' terms are missing, and the rest are right"
+
+
+def _by_rows(e: Evidence, true: np.ndarray, claimed: np.ndarray) -> Iterator[str]:
+    """Where each output's gradient is sent."""
+    counts, sent = (true != 0).sum(axis=1), (claimed != 0).sum(axis=1)
+    selects = counts.max(initial=0) == 1 and e.same(true.sum(axis=1), 1) and len(e.u) < e.x.size
+    if selects and (sent > 1).all():
+        yield (
+            "each output copies one element, but its gradient goes to several, as when max "
+            "pooling sends it to every position"
+        )
+    full = counts == counts.max(initial=0)  # padding cuts the others short
+    if not e.same(claimed[full], true[full]) and e.same(
+        np.sort(claimed[full]), np.sort(true[full])
+    ):
+        guess = (
+            "max pooling picks the wrong one"
+            if selects
+            else "a kernel is flipped, or gates are out of order"
+        )
+        yield f"each output's gradient goes to the wrong positions, as when {guess}"
+    if counts.max(initial=0) > 1 and e.same(claimed, true != 0) and e.same(true.sum(axis=1), 1):
+        yield "an average is not divided by its number of terms"
+    elif (
+        (selects or counts.max(initial=0) > 1) and len(true) > 1 and _proportional(e, claimed, true)
+    ):
+        yield (
+            "each output's gradient is off by a factor of its own, as when an elementwise factor, "
+            "such as an activation's derivative, is wrong or missing"
+        )
+
+
+def _proportional(e: Evidence, a: np.ndarray, b: np.ndarray) -> Any:
+    """Whether each row of a is a multiple of that row of b, and none is left out."""
+    factors = (a * b).sum(axis=1) / np.where(b.any(axis=1), (b * b).sum(axis=1), np.inf)
+    return (
+        (factors[b.any(axis=1)] != 0).all() and e.same(a, factors[:, None] * b) and not e.same(a, b)
+    )
+
+
+HYPOTHESES = [
+    without_upstream,
+    overwritten,
+    repeated_indices,
+    path,
+    symmetry,
+    overwritten_in_time,
+    entries,
+]
