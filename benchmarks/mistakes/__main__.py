@@ -24,6 +24,7 @@ CAUSES = {
     "sign": "sign is flipped|wrong sign",
     "factor": "off by a factor of [-0-9]|average is not divided",
     "scale": "factor of its own",
+    "omitted": "factor of its own",
     "shape": "not their shape|padding is not cut",
     "transposed": "transpose",
     "flipped": "flipped along|kernel is flipped",
@@ -39,8 +40,8 @@ CAUSES = {
     "path": "path through|direct path",
     "cross terms": "cross terms",
     "position": "wrong positions|goes to several",
-    "mask": "mask is left out",
-    "skipped": "outputs' terms are missing|stops early",
+    "mask": "mask is left out|mask is inverted|mask skips",
+    "skipped": "some terms are missing|stops early",
     "random": "random numbers",
 }
 SEEDS = 10  # points at which each correct layer is checked, for false alarms

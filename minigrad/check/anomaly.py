@@ -61,7 +61,7 @@ def watch_for_anomalies(forward: bool) -> Iterator[None]:
             if gradient is not None and (found := _anomaly(gradient, [])):
                 what = f"the gradient for {event.op.argument(i)} holds {found}"
                 discarded = _discarded(event, gradient, branch)
-                source = f"Its VJP is at {vjp_at(event.op, i)}"
+                source = f"Its VJP is at {vjp_at(event.op, event.op.argument(i))}"
                 error = _error(event, what, line, [source, *discarded])
                 error.discarded = discarded
                 raise error

@@ -4,10 +4,11 @@ A prediction must hold for every element measured, and again at a second point w
 upstream gradient: one element alone is always "off by a factor". A cause first says what was
 measured. What follows "as if" or "as when" is a guess at the code behind it.
 
-The hypotheses here are about the gradient as a whole. Those in terms.py are about its terms.
+The hypotheses here are about the gradient as a whole. Those in terms.py and jacobians.py are about
+its terms.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -15,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.check.diagnosis import terms
-from minigrad.check.diagnosis.clues import find_clues
+from minigrad.check.diagnosis import jacobians, terms
+from minigrad.check.diagnosis.clues import find_clues, in_the_input
 from minigrad.check.diagnosis.evidence import FEWEST, Evidence
 from minigrad.check.diagnosis.rearrangements import along, reflections, repairs
 from minigrad.check.problem import Arrays, Problem
@@ -38,6 +39,9 @@ def diagnose(problem: Problem, i: int, worst: int, rng: Any) -> tuple[str | None
             return None, []
         if cause := _first_to_fit(OF_THE_WHOLE, here, glance):
             return cause, []
+        if here.wrong.sum() == 1:  # which fits any pattern
+            lookups = [terms.overwritten, terms.repeated_indices]
+            return _first_to_fit(lookups, here, glance), list(in_the_input(here))
         cause = _of_the_terms(here, nearby, worst) or _at_the_first_step(here, nearby, worst)
         return cause, find_clues(here, explained=bool(cause))
     return None, []
@@ -45,7 +49,7 @@ def diagnose(problem: Problem, i: int, worst: int, rng: Any) -> tuple[str | None
 
 def _of_the_terms(here: Evidence, nearby: Problem, worst: int) -> str | None:
     there = cache(lambda: Evidence(nearby, here.i, worst, here.rng))
-    return _first_to_fit(terms.HYPOTHESES, here, there)
+    return _first_to_fit(OF_THE_TERMS, here, there)
 
 
 def _at_the_first_step(e: Evidence, nearby: Problem, worst: int) -> str | None:
@@ -72,7 +76,7 @@ def _first_step(problem: Problem, axis: int) -> Problem:
     )
 
 
-def _first_to_fit(hypotheses: list[Hypothesis], here: Evidence, there: Callable) -> str | None:
+def _first_to_fit(hypotheses: Sequence[Hypothesis], here: Evidence, there: Callable) -> str | None:
     def measured(cause: str) -> str:
         return cause.partition(", as ")[0]
 
@@ -121,7 +125,7 @@ def rearranged(e: Evidence) -> Iterator[str]:
         if e.is_true(undo(e.gradient)):
             yield cause
     for k in e.others:
-        if e.is_true(e.gradients[k]):
+        if e.is_true(e.gradients[k]) and not e.is_right_for(k):
             yield f"the gradients are out of order: this one's is returned for {e.problem.names[k]}"
     if len(e.u) > e.x.size and e.is_broadcast and e.same(e.jacobian.sum(axis=1), 1):  # a bias
         sums = [e.u.reshape(e.output_shape).sum(axis) for axis in range(len(e.output_shape))]
@@ -170,3 +174,8 @@ def penalty(e: Evidence) -> Iterator[str]:
 
 
 OF_THE_WHOLE = [unwritten, scaled, rearranged, rearranged_on_the_way_in, last_step_skipped, penalty]
+OF_THE_TERMS = [
+    *(terms.without_upstream, terms.overwritten, terms.repeated_indices),
+    *(jacobians.direct_path, terms.path, terms.symmetry, terms.overwritten_in_time),
+    *(jacobians.coupling, jacobians.routing, jacobians.masking),
+]

@@ -25,14 +25,20 @@ def in_the_input(e: Evidence) -> Iterator[str]:
     # An element whose gradient is rightly zero, such as an unused row, shows nothing.
     wrong, right = e.places[e.wrong], e.places[~e.wrong & ~e.agree(0, e.true)]
     among = _among(len(e.places), e.x.size, "elements")
-    if index := _region(e.x.shape, wrong, right, sampled=bool(among)):
-        yield f"{among}only {e.name}{index} is wrong"
-    elif axes := _border(e.x.shape, wrong, right):
+    if not e.x.ndim:
+        return
+    index, axes = _region(e.x.shape, wrong, right, bool(among)), _border(e.x.shape, wrong, right)
+    if axes and (not index or "[[" in index):
         yield f"{among}only the border of {e.name} is wrong, along {axes_in_words(axes)}"
+    elif index:
+        yield f"{among}only {e.name}{index} is wrong"
     for sign, word in (-1, "negative"), (1, "positive"):
         has_sign = np.sign(e.x.ravel()) == sign
         if min(len(wrong), len(right)) > 3 and has_sign[wrong].all() and not has_sign[right].any():
             yield f"{among}it is wrong just where {e.name} is {word}"
+    claimed, true = e.claimed[e.wrong], e.true[e.wrong]
+    if len(np.unique(true)) > 2 and e.same(claimed, (factor := claimed[0] / true[0]) * true):
+        yield f"where it is wrong, it is off by a factor of {e.rounded(factor):.5g}"
 
 
 def in_the_output(e: Evidence) -> Iterator[str]:
@@ -54,12 +60,7 @@ def in_the_output(e: Evidence) -> Iterator[str]:
 
 def _across_steps(e: Evidence) -> Iterator[str]:
     """In a recurrence, each step of the input reaches that step of the output, and later ones."""
-    outputs, inputs = (
-        np.unravel_index(e.rows, e.output_shape),
-        np.unravel_index(e.places, e.x.shape),
-    )
-    for axis, (t_out, t_in) in enumerate(zip(outputs, inputs, strict=False)):
-        lag = t_out[:, None] - t_in
+    for axis, lag in enumerate(e.lags):
         lags, wrong = lag[e.true_rows != 0], lag[e.wrong_entries]
         if e.output_shape[axis] == e.x.shape[axis] and lags.min() == 0 < lags.max() and wrong.all():
             yield (

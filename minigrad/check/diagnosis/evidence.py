@@ -36,9 +36,10 @@ class Evidence:
             if verdict in (Verdict.RIGHT, Verdict.NEAR_KINK):
                 columns[place] = line.central(estimate.step)
         self.places = np.array(list(columns), int)
-        jacobian = np.reshape(list(columns.values()), (len(columns), len(self.u))).T
-        self.jacobian = self._without_noise(jacobian, jacobian)  # (outputs, places)
-        self.true = self.u @ jacobian
+        self.jacobian = np.reshape(list(columns.values()), (len(columns), len(self.u))).T
+        self.true = self.u @ self.jacobian  # (outputs,) @ (outputs, places)
+        self.noise = self.tolerance**1.6 * abs(self.jacobian).max(initial=0)  # a smaller entry is 0
+        self.jacobian[abs(self.jacobian) < self.noise] = 0
 
     def _sample(self, worst: int) -> np.ndarray:
         """The elements around the worst, some others, and some whose gradient is not zero."""
@@ -47,9 +48,6 @@ class Evidence:
         pools = np.arange(size), np.flatnonzero(self.gradient.ravel()[:size])
         others = [self.rng.permutation(pool)[:FEWEST] for pool in pools]
         return np.unique(np.concatenate([around[around >= 0], *others]))
-
-    def _without_noise(self, a: np.ndarray, like: np.ndarray) -> np.ndarray:
-        return np.where(abs(a) > self.tolerance**1.6 * abs(like).max(initial=0), a, 0)
 
     def agree(self, a: Any, b: Any) -> np.ndarray:
         noise = self.tolerance**1.4 * np.abs(b).max(initial=0)
@@ -79,8 +77,11 @@ class Evidence:
             return False
         values = gradient.ravel()[self.places]
         known = ~np.isnan(values)
-        changed = self.wrong[known].any() if self.gradient.shape == self.x.shape else True
-        return bool(changed and known.mean() > 1 / 3) and self.same(values[known], self.true[known])
+        if not known.all():  # any shift fits a gradient that is the same all along an axis
+            changed = self.wrong[known & (self.true != 0)]
+            if known.mean() <= 1 / 3 or 2 * changed.sum() <= len(changed):
+                return False
+        return self.same(values[known], self.true[known])
 
     def claim(self, u: np.ndarray, changes: dict[int, np.ndarray] | None = None) -> Any:
         """What the backward pass gives for this upstream gradient, with some inputs changed."""
@@ -117,14 +118,15 @@ class Evidence:
     def is_right_for(self, k: int) -> bool:
         """Whether the gradient of another input is right, along one direction."""
         v = signed(self.rng, self.problem.arrays[k].size)
-        return self.same(self.gradients[k].ravel() @ v, self.u @ self.along(k, ..., v))
+        fits = getattr(self.gradients[k], "shape", None) == self.problem.arrays[k].shape
+        return fits and self.same(self.gradients[k].ravel() @ v, self.u @ self.along(k, ..., v))
 
     # The Jacobian
 
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
         outputs = self.problem.outputs
-        return outputs[0].shape if len(outputs) == 1 else self.u.shape
+        return outputs[0].shape if len(outputs) == 1 and outputs[0].ndim else self.u.shape
 
     @cached_property
     def terms_per_output(self) -> np.ndarray:
@@ -149,10 +151,14 @@ class Evidence:
         return np.sort(order[: self.budget])
 
     @cached_property
-    def claimed_rows(self) -> np.ndarray:
+    def _claimed_in_full(self) -> np.ndarray:
         one_hots = (np.eye(1, len(self.u), row)[0] for row in self.rows)
-        rows = np.array([self.claim(u).ravel()[self.places] for u in one_hots])
-        return self._without_noise(rows, self.jacobian)
+        rows = np.array([self.claim(u).ravel() for u in one_hots])
+        return np.where(abs(rows) < self.noise, 0, rows)
+
+    @cached_property
+    def claimed_rows(self) -> np.ndarray:
+        return self._claimed_in_full[:, self.places]
 
     @cached_property
     def true_rows(self) -> np.ndarray:
@@ -170,10 +176,21 @@ class Evidence:
         found = self.claim(u).ravel()[self.places]
         return bool(self.agree(u[self.rows] @ self.claimed_rows, found).all())
 
+    @property
+    def has_pattern(self) -> bool:
+        """Whether there is a claimed Jacobian, and the rows that were measured show the error."""
+        return self.is_linear and bool(self.wrong_entries.any())
+
+    @cached_property
+    def lags(self) -> list[np.ndarray]:
+        """For each axis, how far each entry's output lies beyond its element of the input."""
+        outputs = np.unravel_index(self.rows, self.output_shape)
+        inputs = np.unravel_index(self.places, self.x.shape)
+        return [out[:, None] - at for out, at in zip(outputs, inputs, strict=False)]
+
     @cached_property
     def whole_rows(self) -> np.ndarray:
-        """Which rows lie wholly within the places, since no other element moves their output."""
+        """Which rows, true and claimed, are zero beyond the places that were measured."""
         rest = np.setdiff1d(np.arange(self.x.size), self.places)
-        return (
-            Line(self.problem, self.i, rest, signed(self.rng, len(rest))).central()[self.rows] == 0
-        )
+        beyond = Line(self.problem, self.i, rest, signed(self.rng, len(rest))).central()
+        return (beyond[self.rows] == 0) & ~self._claimed_in_full[:, rest].any(axis=1)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -19,18 +18,20 @@ ASSIGNS = "has = for +="
 
 def overwritten(e: Evidence) -> Iterator[str]:
     """Each element has only the terms from the first or the last round of a loop over outputs."""
-    shape, feeds = e.output_shape, e.jacobian != 0
+    shape, reached = e.output_shape, np.flatnonzero(e.terms_per_output)
+    terms = e.u[reached, None] * e.jacobian[reached]  # (outputs, places)
     axes = [a for a, n in enumerate(shape) if n > 1] if len(e.problem.outputs) == 1 else []
     loops = [loop for n in range(len(axes)) for loop in itertools.combinations(axes, n + 1)]
     for loop, end in itertools.product(loops, ("last", "first")):
-        coordinates = np.indices(shape).reshape(len(shape), -1)[list(loop)]
-        rounds = np.ravel_multi_index(coordinates, [shape[a] for a in loop])[:, None]
-        rounds = rounds if end == "last" else rounds.max() - rounds
+        coordinates, sizes = np.unravel_index(reached, shape), [shape[a] for a in loop]
+        rounds = np.asarray(np.ravel_multi_index([coordinates[a] for a in loop], sizes))[:, None]
+        final = np.prod(sizes) - 1
+        rounds = rounds if end == "last" else final - rounds
         which = f"{end} position along the output's {axes_in_words(loop)}"
         # A round may overwrite only the elements that it touches, or all of them.
-        if e.same(e.claimed, e.u @ (e.jacobian * (rounds == (rounds * feeds).max(axis=0)))):
+        if e.same(e.claimed, (terms * (rounds == (rounds * (terms != 0)).max(axis=0))).sum(axis=0)):
             yield _name_overwriting(e, which, recurrent=end == "first" and len(loop) == 1)
-        elif e.same(e.claimed, e.u @ (e.jacobian * (rounds == rounds.max()))):
+        elif e.same(e.claimed, (terms * (rounds == final)).sum(axis=0)):
             guess = f"a loop {ASSIGNS}, or stops early"
             yield f"only the terms from the {which} are there, as when {guess}"
 
@@ -65,7 +66,7 @@ def overwritten_in_time(e: Evidence) -> Iterator[str]:
 
 def repeated_indices(e: Evidence) -> Iterator[str]:
     """The wrong rows are those that some array of ids repeats. Rows that it has once are right."""
-    rows = np.unravel_index(e.places, e.x.shape)[0]
+    rows = np.unravel_index(e.places, e.x.shape or (1,))[0]
     wrong, right = set(rows[e.wrong]), set(rows[e.true != 0]) - set(rows[e.wrong])
     for _, ids in reachable(e.problem.forward, {}, depth=12) if right else []:
         with suppress(TypeError):
@@ -98,7 +99,7 @@ def path(e: Evidence) -> Iterator[str]:
             elif e.same(true - claimed, 2 * share):
                 yield f"the path through {name} has the wrong sign"
             elif e.same(claimed, share):
-                guess = f"another (a GRU's old state, say) is left out, or a loop {ASSIGNS}"
+                guess = f"the others are left out, or a loop {ASSIGNS}"
                 yield f"only the path through {name} is there, as when {guess}"
 
 
@@ -114,73 +115,3 @@ def symmetry(e: Evidence) -> Iterator[str]:
 def without_upstream(e: Evidence) -> Iterator[str]:
     if not e.agree(e.claimed + e.claim(0 * e.u).ravel()[e.places], e.claimed).all():
         yield "a term is not multiplied by the upstream gradient"
-
-
-def entries(e: Evidence) -> Iterator[str]:
-    """Patterns in the claimed Jacobian, beside the true one."""
-    if e.wrong.sum() < 2 or not e.is_linear or not e.wrong_entries.any():
-        return
-    true, claimed, wrong = e.true_rows, e.claimed_rows, e.wrong_entries
-    if e.output_shape == e.x.shape:
-        crossing = e.rows[:, None] != e.places
-        if true[crossing].any() and not claimed[crossing].any():
-            yield "the cross terms are missing: each element gets only its own output's gradient"
-        elif true[crossing].any() and not wrong[crossing].any():
-            yield (
-                "only each element's term from its own output is wrong, as when the direct path (a "
-                "residual connection, or a GRU's old state) is missing or wrong"
-            )
-    yield from _by_rows(e, true[e.whole_rows], claimed[e.whole_rows])
-    if not true[wrong].any():
-        yield "some gradient flows where the derivative is zero, as when a mask is left out"
-    elif not claimed[wrong].any():
-        yield "some outputs' terms are missing, and the rest are right"
-
-
-def _by_rows(e: Evidence, true: np.ndarray, claimed: np.ndarray) -> Iterator[str]:
-    """Where each output's gradient is sent."""
-    counts, sent = (true != 0).sum(axis=1), (claimed != 0).sum(axis=1)
-    selects = counts.max(initial=0) == 1 and e.same(true.sum(axis=1), 1) and len(e.u) < e.x.size
-    if selects and (sent > 1).all():
-        yield (
-            "each output copies one element, but its gradient goes to several, as when max "
-            "pooling sends it to every position"
-        )
-    full = counts == counts.max(initial=0)  # padding cuts the others short
-    if not e.same(claimed[full], true[full]) and e.same(
-        np.sort(claimed[full]), np.sort(true[full])
-    ):
-        guess = (
-            "max pooling picks the wrong one"
-            if selects
-            else "a kernel is flipped, or gates are out of order"
-        )
-        yield f"each output's gradient goes to the wrong positions, as when {guess}"
-    if counts.max(initial=0) > 1 and e.same(claimed, true != 0) and e.same(true.sum(axis=1), 1):
-        yield "an average is not divided by its number of terms"
-    elif (
-        (selects or counts.max(initial=0) > 1) and len(true) > 1 and _proportional(e, claimed, true)
-    ):
-        yield (
-            "each output's gradient is off by a factor of its own, as when an elementwise factor, "
-            "such as an activation's derivative, is wrong or missing"
-        )
-
-
-def _proportional(e: Evidence, a: np.ndarray, b: np.ndarray) -> Any:
-    """Whether each row of a is a multiple of that row of b, and none is left out."""
-    factors = (a * b).sum(axis=1) / np.where(b.any(axis=1), (b * b).sum(axis=1), np.inf)
-    return (
-        (factors[b.any(axis=1)] != 0).all() and e.same(a, factors[:, None] * b) and not e.same(a, b)
-    )
-
-
-HYPOTHESES = [
-    without_upstream,
-    overwritten,
-    repeated_indices,
-    path,
-    symmetry,
-    overwritten_in_time,
-    entries,
-]
