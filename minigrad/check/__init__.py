@@ -5,7 +5,8 @@ Read central_difference.py first: it is the whole idea. The rest makes it depend
     estimates.py     one numerical derivative, with a bound on its error
     search.py        finding a wrong element among many
     checks.py        the checks of a Problem (problem.py), which end in a Report (report.py)
-    causes.py        naming the mistake
-    blame.py         `gradcheck`, with calls.py, leaves.py and reachable.py
-    handwritten.py   `check_backward`
+    diagnosis/       naming the mistake, and its place
+    handwritten.py   `check_backward`, with conventions.py
+    functions.py     `gradcheck`. It makes a Problem with calls.py and leaves.py, or with foreign/
+                     for PyTorch and JAX, and then blame.py finds the op at fault
 """

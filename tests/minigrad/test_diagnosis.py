@@ -53,7 +53,7 @@ def report_of(*args, **options):
         ("dense_tanh", "1 - y**2", "1 - y", "off by a factor of its own"),
         ("mlp", "dh * (a > 0)", "dh", "right when all the inputs are positive"),
         ("mlp", "(a > 0)", "(dh > 0)", "not linear in the upstream gradient"),
-        ("leaky_relu", "0.1 * dout", "-0.1 * dout", "where it is wrong, it is off by a factor of -1"),
+        ("leaky_relu", "0.1 * dout", "-0.1 * dout", "wrong, it is off by a factor of -1"),
         ("leaky_relu", "0.1 * dout", "0.1", "just where x is negative"),
         ("affine", "dout.sum(axis=0)", "dout.sum(axis=1)", "summed over the wrong axis"),
         ("softmax", "axis=1", "axis=0", "mixes elements along axis 0"),
