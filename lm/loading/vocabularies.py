@@ -26,6 +26,7 @@ from lm.text import (
 )
 from lm.text.reading import as_string
 from lm.text.tokens import SPLITTING, escape, unescape
+from lm.text.unpacking import check_size
 
 # A list of tokens or its file; a model or its file; or a tokenizer.json like GPT-2's.
 Vocab = FilePath | Vocabulary | LanguageModel | Iterable[str] | None
@@ -67,6 +68,7 @@ def find_vocabulary(given: Vocab, options: VocabularyOptions) -> Vocabulary | No
         raise UserError(f"cannot read the vocabulary {path}: there is no such file")
     if path.is_file() and is_safetensors(path):
         return Vocabulary.from_json(json.dumps(ModelFile.read(path).vocabulary))
+    check_size(path, path.stat().st_size)
     if path.suffix.lower() == ".json":
         return Vocabulary.from_tokenizer_json(path.read_text("utf-8-sig", "replace"))[0]
     try:

@@ -37,7 +37,7 @@ def decode_blocks(name: str, read: Callable[[int], bytes], encoding: str) -> Ite
 
 def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """The file's clean lines, without their line ends."""
-    for name, read in documents(path):
+    for name, read in documents(path, any_size=True):  # an ARPA file has limits of its own
         yield from lines_of(decode_blocks(name, read, encoding))
 
 

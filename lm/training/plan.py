@@ -118,6 +118,8 @@ def make_plan(
     pretrained: Pretrained,
 ) -> Plan:
     """The plan for the options `given`. A `saved` run keeps the split and defaults that it had."""
+    if saved and "raw" not in saved.record.get("options", {}):  # then, every file was read raw
+        given = {name: value for name, value in given.items() if name != "raw"}
     groups, fixed, init = option_groups(family), pretrained.settings | given, pretrained.model
     reading, options, training = split_options(fixed, *groups, owner=family.name)
     # Version 1 held out the "end" of a text. Now the held-out part is "spread" all over it.

@@ -30,8 +30,18 @@ def test_a_run_ends_as_it_would_have(name, tmp_path, monkeypatch):
         assert valid[key] == expected[key]
 
 
-def test_a_study_goes_on(tmp_path):
+def test_a_run_on_a_file_that_now_counts_as_records_goes_on_with_raw(tmp_path):
+    text, path = tmp_path / "lines.csv", shutil.copy(FOLDER / "words.safetensors", tmp_path)
+    text.write_text("\n".join(LINES), "utf-8")
+    with pytest.raises(lm.UserError, match="--raw"):
+        lm.train("gru", text, output=path, resume=True, **SMALL)
+    model = lm.train("gru", text, raw=True, output=path, resume=True, **SMALL)
+    assert (model.record["steps"], model.record["split"]) == (12, "end")
+
+
+@pytest.mark.parametrize("raw", [None, True])
+def test_a_study_goes_on(raw, tmp_path):
     pytest.importorskip("optuna")
     path = shutil.copy(FOLDER / "study.journal", tmp_path)
-    trials = lm.tune("ngram", LINES, tokens="byte", trials=3, storage=path).trials
+    trials = lm.tune("ngram", LINES, tokens="byte", raw=raw, trials=3, storage=path).trials
     assert trials[:2] == EXPECTED["study"] and len(trials) == 3

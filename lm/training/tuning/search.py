@@ -218,6 +218,7 @@ def _subject(family: Family, dataset: Dataset, fixed: Settings) -> Settings:
     """The model, text and fixed options of a study, as JSON. It has no paths, which may differ."""
     tokens = zlib.crc32(dataset.vocabulary.to_json().encode())
     text = f"{checksum(dataset.train, dataset.valid)} {len(dataset.train)} {tokens:08x}"
+    fixed = {name: value for name, value in fixed.items() if name != "raw"}  # `text` shows that
     saved = json.dumps(fixed, default=lambda value: getattr(value, "__qualname__", "in Python"))
     name = family.name if family in MODELS.values() else family.__name__
     return {"model": name, "text": text, "fixed": json.loads(saved)}
