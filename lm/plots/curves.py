@@ -56,7 +56,7 @@ def _kind_of_token(models: Mapping[str, LanguageModel]) -> str:
             raise UserError(f"there are no curves to plot: {name} has no training history")
     kind, *others = dict.fromkeys(model.vocabulary.noun for model in models.values())
     if others:
-        raise UserError(f"a loss a {kind} and a loss a {others[0]} don't compare: plot them apart")
+        raise UserError(f"losses per {kind} and per {others[0]} don't compare: plot them apart")
     if difference := vocabularies_differ(models):
         log.warning("%s, so their losses don't quite compare", difference)
     return kind

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -45,9 +46,12 @@ def complaint(text: str) -> str | None:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Without matplotlib's warning for each missing glyph, since `complaint` says it once."""
-    with warnings.catch_warnings():
+    """Without matplotlib's remarks on each missing glyph or weight. `complaint` says it once."""
+    log = logging.getLogger("matplotlib.font_manager")
+    with warnings.catch_warnings(), contextlib.ExitStack() as undo:
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        undo.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
         yield
 
 
@@ -70,7 +74,8 @@ def _family_with(character: str) -> str | None:
 @functools.cache
 def _characters(family: str) -> frozenset[int]:
     try:
-        font = font_manager.get_font(fontManager.findfont(FontProperties(family=[family])))
+        with quiet():
+            font = font_manager.get_font(fontManager.findfont(FontProperties(family=[family])))
     except (OSError, RuntimeError):  # it was uninstalled, or holds only bitmaps
         return frozenset()
     return frozenset(font.get_charmap() if font.scalable else ())

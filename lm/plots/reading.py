@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lm.errors import UserError
-from lm.models.base import LanguageModel, NeuralModel
+from lm.models.base import LanguageModel, NeuralModel, SequenceModel
 from lm.tables import brief_list, visible
 from lm.text import BOUNDARY, CORPORA, END_TOKEN, START_TOKEN, Reading, Source, Text, load_texts
 
@@ -37,9 +38,20 @@ def split(model: LanguageModel, text: str, most: int) -> list[str]:
     return tokens
 
 
+def room(model: LanguageModel) -> int:
+    """How many tokens can follow the start marker, before a model begins another window."""
+    limit = model.context_limit() if isinstance(model, SequenceModel) else None
+    return sys.maxsize if limit is None else limit - 1
+
+
 def read(model: LanguageModel, text: str, most: int) -> Sentence:
     """A short text, without the end that follows it."""
     tokens = split(model, text, most)
+    if len(tokens) > room(model):
+        raise UserError(
+            f"{model.name} reads at most {room(model):,} tokens in one pass, after the start "
+            f"marker, and the text has {len(tokens):,}: give less of it"
+        )
     if unseen := model.vocabulary.unseen(text):
         log.warning("not in the vocabulary, so read as <unk>: %s", brief_list(unseen))
     ids = model.vocabulary.ids_of(tokens)

@@ -65,10 +65,12 @@ def _lookups(model: NeuralModel, values: list[Value], ids: np.ndarray) -> list[t
     found, start = [], 0
     for value in values:
         table = value.node.parents[0]
-        if value.op in ("embedding", "getitem") and isinstance(table, mg.Tensor):
+        if value.op in ("embedding", "getitem") and isinstance(table, mg.nn.Parameter):
             places = slice(start, start + value.tensor.size // (table.size // len(table)))
             rows = value.tensor.numpy().ravel()
-            if len(table) >= model.V and np.array_equal(rows, _rows(table, ids[places])):
+            # A table of positions may be as long, but it is sliced and not looked up.
+            of_tokens = len(table) == model.V or (len(table) > model.V and value.op == "embedding")
+            if of_tokens and np.array_equal(rows, _rows(table, ids[places])):
                 found.append((value, places))
                 start = places.stop % len(ids)
     if not found:

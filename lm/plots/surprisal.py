@@ -13,7 +13,7 @@ from lm.plots.coloured import MOST_TOKENS, add_key, coloured_texts
 from lm.plots.figure import Plot
 from lm.plots.reading import split
 
-MOST_NUMBERED = 30  # tokens: in a text this short, each has its surprisal written below it
+MOST_NUMBERED = 45  # tokens: in a text this short, each has its surprisal written below it
 
 Options = BaseOptions
 

@@ -23,7 +23,7 @@ from lm.options import option
 from lm.plots.coloured import MOST_TOKENS, add_key, coloured_texts
 from lm.plots.figure import Plot
 from lm.plots.probe import chosen, neural, probe
-from lm.plots.reading import SearchOptions, Sentence, read, to_search
+from lm.plots.reading import SearchOptions, Sentence, read, room, to_search
 from lm.text import BOUNDARY, Text
 
 COLOURS = LinearSegmentedColormap.from_list("units", ["#6db1e0", "#ffffff", "#f58b47"])
@@ -102,7 +102,7 @@ def layers(model: NeuralModel, batch: Batch) -> dict[str, list[np.ndarray]]:
 
 def choose_layer(model: NeuralModel, options: Options) -> tuple[str, int, int]:
     """The name of the value to show, its layer, and its number of units."""
-    found = layers(model, model.whole(Text(np.array([1, 1, 1, 1, BOUNDARY]), model.unit)))
+    found = layers(model, model.whole(Text(np.array([1, BOUNDARY]), model.unit)))
     if not found:
         raise UserError(
             f"{model.name} has no hidden layer. If it is your own, name a value that has a vector "
@@ -120,7 +120,7 @@ def activations(
 ) -> np.ndarray:
     """A layer at each token (len(ids), units): once it is read or, in a cloze model, predicted."""
     text = Text(np.append(ids, np.int32(BOUNDARY)), model.unit)
-    starts, stops = cut_up(*units(text), piece)
+    starts, stops = cut_up(*units(text), min(piece, room(model) + 1))
     rows, parts = max(model.positions_at_once() // int((stops - starts).max()), 1), []
     for first in range(0, len(starts), rows):
         some = starts[first : first + rows], stops[first : first + rows]
@@ -185,7 +185,7 @@ def _matches(model: NeuralModel, text: Text, pattern: str) -> np.ndarray:
 def _liveliest(model: NeuralModel, ids: np.ndarray, h: np.ndarray) -> Sentence:
     """The few lines in which the units h (tokens, units) vary most."""
     length = max(SHOWN * len(ids) // max(len(model.vocabulary.decode(ids)), 1), 8)  # in tokens
-    tokens = model.vocabulary.tokens
+    length, tokens = min(length, room(model)), model.vocabulary.tokens
     breaks = [i for i, token in enumerate(tokens) if i == BOUNDARY or "\n" in token]
     ends = np.flatnonzero(np.isin(ids, breaks))
     ends = np.append(ends if len(ends) else np.arange(length, len(ids), length), len(ids))

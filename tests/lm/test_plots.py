@@ -388,3 +388,15 @@ def test_subwords_keep_their_spaces(caplog):
     given = lm.plot("embeddings", model, "cat sat on zebra").values["tokens"]
     assert given == [" cat", " sat", " on"] and "'zebra'" in caplog.text
     assert len(lm.plot("units", model, on=lines, like="猫", top=1).values["units"]) == 1
+
+
+def test_learned_positions_are_no_tokens_and_limit_the_text():
+    model = build("transformer", positions="learned", span=12, activation="gelu")
+    x = model.embed(IDS[:, :1])
+    h = model.with_positions(x, None)[0]
+    (gradient,) = mg.gradients(mg.log_softmax(model.output(model.norm(h)))[0, 0, 2], [x])
+    (found,) = lm.plot("saliency", model, "a").values.values()
+    assert found["norms"] == pytest.approx([np.linalg.norm(gradient.numpy())])
+    assert len(lm.plot("units", model, on=["a b c " * 20], value="gelu").values["tokens"]) == 11
+    with pytest.raises(lm.UserError, match="at most 11 tokens in one pass"):
+        lm.plot("attention", model, "a " * 12)

@@ -48,6 +48,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> None:
+    module_of(args.kind)  # the kind may have been typed after a model
+    missing = [file for file in args.files[1:] if not Path(file).expanduser().exists()]
+    if missing and args.text is not None:
+        raise UsageError(f"there is no model file {missing[0]!r}. Put quotes round a sentence.")
     if args.no_figure and args.output is not None:
         raise UsageError("-o names the figure, but --no-figure draws none.")
     text, path = _text(args), None

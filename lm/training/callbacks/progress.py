@@ -50,7 +50,7 @@ class Progress(Callback):
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
         """A block in which the bar is on the screen."""
-        kind = _notebook_bar if _in_notebook() else _terminal_bar if sys.stderr.isatty() else None
+        kind = notebook_bar if _in_notebook() else _terminal_bar if sys.stderr.isatty() else None
         with contextlib.ExitStack() as stack:
             if self.wanted and kind:
                 self.bar = stack.enter_context(kind(self.history.model.name))
@@ -98,8 +98,14 @@ def _in_notebook() -> bool:
 
 
 @contextlib.contextmanager
-def _notebook_bar(name: str) -> Iterator[Bar]:
-    """One output of the cell, replaced at each update. That needs no widgets."""
+def notebook_bar(name: str) -> Iterator[Bar]:
+    """One output of the cell, replaced at each update. That needs no widgets.
+
+    Outside a notebook, it shows nothing.
+    """
+    if not _in_notebook():
+        yield lambda done, figures: None
+        return
     from IPython.display import DisplayHandle
 
     output, started = DisplayHandle(), time.monotonic()

@@ -21,6 +21,7 @@ from lm.tables import Table
 from lm.text import Dataset, FilePath, Files, Source, as_source, hold_out
 from lm.text.fingerprint import fingerprint, mostly_seen
 from lm.training import Diverged, defaults, split_v1, train
+from lm.training.callbacks.progress import notebook_bar
 from lm.training.plan import checksum
 from lm.training.pretrained import read_inputs
 from lm.training.settings import option_groups
@@ -107,7 +108,7 @@ def tune(
     fixed = {name: checked.get(name, given[name]) for name in given}
     if "minutes" in fixed:
         log.warning("--minutes is for each trial, and the clock makes scores vary from run to run")
-    with quiet_optuna() as optuna:
+    with quiet_optuna() as optuna, notebook_bar(family.name) as bar:
         text, valid = as_source(text), as_source(valid)
         dataset, pretrained = read_inputs(family, text, valid, vocab, given, strict=False)
         begun = _begun_by_version_1(optuna, storage, search.study, family, dataset, fixed)
@@ -138,9 +139,11 @@ def tune(
         interrupted = False
         try:
             while len(done := _finished(study)) < search.trials:
+                bar(len(done) / search.trials, f"trial {len(done) + 1} of {search.trials}")
                 # The last trial takes the defaults, if the worker that had them was killed.
                 overdue = len(done) == search.trials - 1 and all(each["options"] for each in done)
                 _try_one(optuna, study, (lambda trial: {}) if overdue else choose, score)
+            bar(1, f"{len(done)} trials")
         except KeyboardInterrupt:
             if not _finished(study):
                 raise
