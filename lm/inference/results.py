@@ -8,6 +8,7 @@ import numpy as np
 
 from lm.display import Passage, Span, shade, span
 from lm.tables import Table, number, show_token
+from lm.text import Tokeniser
 
 MOST_ROWS = 30  # a notebook shows a longer score as coloured text, with only its totals
 
@@ -172,7 +173,9 @@ class Score(_Loss):
 
     def spans(self) -> list[Span]:
         """The tokens, shaded by their surprisal."""
-        return [span(t.token, self.kind, shade(t.surprisal), t.unknown) for t in self.tokens]
+        shown = Tokeniser(self.kind).legible(t.token for t in self.tokens)
+        pairs = zip(shown, self.tokens, strict=True)
+        return [span(token, self.kind, shade(t.surprisal), t.unknown) for token, t in pairs]
 
     def table(self) -> Table:
         rows = [

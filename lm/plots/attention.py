@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +15,7 @@ from lm.models.base import LanguageModel
 from lm.options import BaseOptions, option
 from lm.plots.figure import HEIGHT, SMALLEST, WIDTH, Plot, mark_tokens
 from lm.plots.probe import chosen, last_window, left_to_right, probe_rows
-from lm.plots.reading import label, read_row
+from lm.plots.reading import labels, read_row
 from lm.text import START_TOKEN
 
 MOST_TOKENS = 300
@@ -30,6 +31,13 @@ class Options(BaseOptions):
     heads: tuple[int, ...] = option((), "the heads to show, from 0 (default: all)")
 
 
+class Grid(NamedTuple):
+    rows: int
+    columns: int
+    side: float  # of a map, in points, roughly
+    height: float  # of the figure
+
+
 def draw(model: LanguageModel, text: str, options: Options) -> Plot:
     model = left_to_right(model, "attention")
     ids, tokens = read_row(model, text, MOST_TOKENS)
@@ -38,10 +46,11 @@ def draw(model: LanguageModel, text: str, options: Options) -> Plot:
     tokens = ([START_TOKEN] * time + tokens)[-time:]  # a fixed window reads only the end
     maps = _choose(found, options)
     layers = {layer for layer, _ in maps}
-    rows, columns, side = _grid(len(maps), len(layers))
+    grids = [_grid(len(maps), len(layers), slides * HEIGHT) for slides in (1, 1.5, 2, 3)]
+    rows, columns, side, height = next((g for g in grids if g.side >= SMALLEST * time), grids[0])
     if side / time < SMALLEST:
         log.info("there is no room to write the tokens: give fewer of them, or fewer --heads")
-    figure = Plot(f"{model.name}: what each token attends to")
+    figure = Plot(f"{model.name}: what each token attends to", height)
     figure.set_layout_engine("compressed")
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
     for i, ((layer, head), weights) in enumerate(maps.items()):
@@ -50,7 +59,7 @@ def draw(model: LanguageModel, text: str, options: Options) -> Plot:
         axes.set_title(f"layer {layer}, head {head}", fontsize=min(side / 11, 10), pad=3)
         axes.spines[:].set_visible(False)
         for axis in (axes.xaxis, axes.yaxis):
-            mark_tokens(axis, [*map(label, tokens)], side)
+            mark_tokens(axis, labels(model, tokens), side)
         axes.tick_params(labelleft=i % columns == 0, labelbottom=i + columns >= len(maps))
     for axes in panels[len(maps) :]:
         axes.set_axis_off()
@@ -90,13 +99,14 @@ def _choose(found: list[np.ndarray], options: Options) -> dict[tuple[int, int], 
     }
 
 
-def _grid(maps: int, layers: int) -> tuple[int, int, float]:
-    """The rows and columns that make the maps largest, and about how many points wide each is."""
+def _grid(maps: int, layers: int, height: float) -> Grid:
+    """The rows and columns that make the maps largest, in a figure of at most this height."""
 
     def side(rows: int) -> float:
-        return min((WIDTH - 100) / math.ceil(maps / rows) - 6, (HEIGHT - 80) / rows - 16)
+        return min((WIDTH - 100) / math.ceil(maps / rows) - 6, (height - 80) / rows - 16)
 
     rows = max(range(1, maps + 1), key=side)
     if layers > 1 and side(layers) > 0.8 * side(rows):  # a row for each layer reads best
         rows = layers
-    return rows, math.ceil(maps / rows), side(rows)
+    needed = max(80 + rows * (side(rows) + 16), HEIGHT)
+    return Grid(rows, math.ceil(maps / rows), side(rows), needed)

@@ -16,7 +16,7 @@ from lm.options import option
 from lm.plots import fonts
 from lm.plots.figure import WIDTH, Plot, fitting, mark_tokens
 from lm.plots.probe import ACTIVATIONS, Value, chosen, left_to_right, probe_rows
-from lm.plots.reading import SearchOptions, label, read_row, to_search
+from lm.plots.reading import SearchOptions, labels, read_row, to_search
 from lm.text import BOUNDARY, START_TOKEN, Text
 
 MOST_TOKENS = 100
@@ -77,7 +77,7 @@ def draw(model: LanguageModel, text: str | None, options: Options) -> Plot:
         cards, axes = figure.subplots(2, height_ratios=[1, 1.25])
         tokens = ([START_TOKEN] * len(X) + sentence.tokens)[-len(X) :]
         _heat_map(figure, axes, z[:, shown], shown, None if winners is None else winners[shown])
-        mark_tokens(axes.xaxis, [*map(label, tokens)], 460)
+        mark_tokens(axes.xaxis, labels(model, tokens), 460)
         figure.values = {"tokens": tokens, "responses": X[:, shown]}
         figure.values["winners"] = None if winners is None else winners[shown]
     written = {k: [_written(model, ngram) for ngram in ngrams[best[k]]] for k in shown}
@@ -179,7 +179,7 @@ def _varied(keenness: np.ndarray, favourites: np.ndarray, count: int) -> list[in
 
 
 def _written(model: NeuralModel, ngram: np.ndarray) -> str:
-    tokens = [label(model.vocabulary.tokens[i]) for i in ngram]
+    tokens = labels(model, [model.vocabulary.tokens[i] for i in ngram])
     return (" " if model.vocabulary.kind == "word" else "").join(tokens)
 
 

@@ -12,7 +12,7 @@ from lm.models.base import LanguageModel, map_state
 from lm.options import BaseOptions, option
 from lm.plots.figure import HEIGHT, Plot, mark_tokens, plain
 from lm.plots.probe import chosen, left_to_right, probe, probe_rows
-from lm.plots.reading import label, read_row
+from lm.plots.reading import labels, read_row
 
 MOST_TOKENS = 300
 NAMES = {"z": "update", "r": "reset", "i": "input", "f": "forget", "o": "output"}
@@ -44,7 +44,7 @@ def draw(model: LanguageModel, text: str, options: Options) -> Plot:
     means.tick_params(axis="x", length=0)
     means.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
     plain(means)
-    mark_tokens(panels[-1].xaxis, [*map(label, tokens)], 470)
+    mark_tokens(panels[-1].xaxis, labels(model, tokens), 470)
     figure.colorbar(image, ax=panels, ticks=[0, 0.5, 1], pad=-0.03, aspect=25)
     figure.values = {"layer": layer, "tokens": tokens, "gates": shown}
     return figure
@@ -65,7 +65,7 @@ def gates(model: NeuralModel, ids: np.ndarray) -> dict[str, list[np.ndarray]]:
             state = map_state(lambda part: part.detach(), state)
         sigmoids = [value for value in values if value.op == "sigmoid"]
         if not sigmoids and t:
-            raise UserError(f"{model.name} has no gates: it computes no sigmoid, as a gru does")
+            raise UserError(f"{model.name} has no gates: unlike a gru, it computes no sigmoid")
         steps.append([value.tensor.numpy().ravel() for value in sigmoids])
     if len({tuple(map(len, step)) for step in steps[1:]}) > 1:
         raise UserError(f"{model.name} computes different sigmoids from one token to the next")

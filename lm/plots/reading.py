@@ -75,6 +75,11 @@ def label(token: str) -> str:
     return shown if len(shown) <= 16 else shown[:15] + "…"
 
 
+def labels(model: LanguageModel, tokens: list[str]) -> list[str]:
+    """The tokens of a text on an axis."""
+    return [*map(label, model.vocabulary.tokeniser.legible(tokens))]
+
+
 @dataclass(frozen=True)
 class SearchOptions(Reading):
     on: Any = None  # the text to search: a file, a corpus or a list of lines

@@ -1,7 +1,7 @@
 """How far back a model looks: ‖∂ log p(last token) / ∂x_t‖, for each earlier embedding x_t."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from lm.models.base import LanguageModel
 from lm.options import BaseOptions
 from lm.plots.figure import HEIGHT, SMALLEST, Plot, legend, line_style, mark_tokens, plain
 from lm.plots.probe import Value, last_window, left_to_right, probe_rows
-from lm.plots.reading import label, read_row
+from lm.plots.reading import labels, read_row
 
 MOST_TOKENS = 1000
 ROOM = 500  # points: about the width of the axes
@@ -31,15 +31,15 @@ def draw(models: Mapping[str, LanguageModel], text: str, options: Options) -> Pl
         ids, (*tokens, target) = read_row(model, text, MOST_TOKENS)
         norms, p = saliency(model, ids[:-1], ids[-1])
         results[name] = {"tokens": tokens, "target": target, "probability": p, "norms": norms}
-        by_tokens[*tokens, target].append(name)
-    targets = " or ".join(dict.fromkeys(f"“{label(tokens[-1])}”" for tokens in by_tokens))
+        by_tokens[tuple(labels(model, [*tokens, target]))].append(name)
+    targets = " or ".join(dict.fromkeys(f"“{split[-1]}”" for split in by_tokens))
     title = f"What the prediction of {targets} depends on"
     figure = Plot(title, max(HEIGHT, 150 * len(by_tokens)))
     panels = figure.subplots(len(by_tokens), squeeze=False)[:, 0]
     for axes, (split, names) in zip(panels, by_tokens.items(), strict=True):
         lines = [_line(axes, results[name]["norms"], list(models).index(name)) for name in names]
         legend(axes, lines, [f"{name}: p = {results[name]['probability']:.2g}" for name in names])
-        _mark(axes, [*map(label, split[:-1])])
+        _mark(axes, split[:-1])
     figure.values = results
     return figure
 
@@ -90,17 +90,20 @@ def _line(axes: Any, norms: np.ndarray, number: int) -> Any:
     return axes.plot(np.where(norms > 0, norms, np.nan), ms=size, **line_style(number))[0]
 
 
-def _mark(axes: Any, labels: list[str]) -> None:
-    axes.set(ylabel="‖∂ log p / ∂ embedding‖", xlim=(-1, len(labels)))
-    if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+def _mark(axes: Any, tokens: Sequence[str]) -> None:
+    axes.set(ylabel="‖∂ log p / ∂ embedding‖", xlim=(-1, len(tokens)))
+    norms = np.concatenate([line.get_ydata() for line in axes.lines])
+    shown = norms[norms > 0]
+    if len(shown) and shown.max() > 100 * shown.min():
         axes.set_yscale("log")
-        low, high = np.log10(axes.get_ylim())
-        axes.set_ylim(10 ** min(low, np.ceil(high) - 2.1), 10 ** max(high, np.floor(low) + 1.1))
         axes.yaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter(_power_of_ten)
-    mark_tokens(axes.xaxis, labels, ROOM)
-    what = "token" if ROOM / len(labels) >= SMALLEST else "position"
-    axes.set_xlabel(f"earlier {what}; where a line is missing, the gradient is 0")
+    else:
+        axes.set_ylim(0, None)
+    mark_tokens(axes.xaxis, tokens, ROOM)
+    what = "earlier token" if ROOM / len(tokens) >= SMALLEST else "position in the text"
+    gaps = "; where a line is missing, the gradient is 0" if len(shown) < len(norms) else ""
+    axes.set_xlabel(what + gaps)
     plain(axes)
     axes.grid(False, axis="x")
 

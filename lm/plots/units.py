@@ -56,7 +56,7 @@ class Options(SearchOptions):
 def draw(model: LanguageModel, text: str | None, options: Options) -> Plot:
     model = neural(model, "hidden units")
     sentence = None if text is None else read(model, text, MOST_TOKENS)
-    name, layer, size = choose_layer(model, options)
+    name, layer, size, depth = choose_layer(model, options)
     found = dict.fromkeys(chosen("unit", options.units, size), "")
     if not found or sentence is None:
         searched = to_search(model, options, text)
@@ -71,7 +71,8 @@ def draw(model: LanguageModel, text: str | None, options: Options) -> Plot:
         Passage(f"unit {unit}{reason}", _spans(model, sentence, colours.to_rgba(values)))
         for (unit, reason), values in zip(found.items(), h.T, strict=True)
     ]
-    figure, key = coloured_texts(f"{model.name}: units of {name} in layer {layer}", passages)
+    title = f"{model.name}: units of {name}" + f" in layer {layer}" * (depth > 1)
+    figure, key = coloured_texts(title, passages)
     label = "value after reading the token" if model.causal else "value at the blank"
     add_key(figure, key, colours, label, ticks=MaxNLocator(4, symmetric=True))
     figure.values = {"value": name, "layer": layer, "units": list(found)}
@@ -80,9 +81,12 @@ def draw(model: LanguageModel, text: str | None, options: Options) -> Plot:
 
 
 def _spans(model: NeuralModel, sentence: Sentence, colours: np.ndarray) -> list[Span]:
-    pairs = zip(sentence.tokens, colours, strict=True)
-    kind, known = model.vocabulary.kind, model.vocabulary
-    return [span(token, kind, to_hex(colour), token not in known) for token, colour in pairs]
+    vocabulary = model.vocabulary
+    shown = vocabulary.tokeniser.legible(sentence.tokens)
+    return [
+        span(text, vocabulary.kind, to_hex(colour), unknown=token not in vocabulary)
+        for text, token, colour in zip(shown, sentence.tokens, colours, strict=True)
+    ]
 
 
 # Reading a layer
@@ -100,8 +104,8 @@ def layers(model: NeuralModel, batch: Batch) -> dict[str, list[np.ndarray]]:
     return dict(found)
 
 
-def choose_layer(model: NeuralModel, options: Options) -> tuple[str, int, int]:
-    """The name of the value to show, its layer, and its number of units."""
+def choose_layer(model: NeuralModel, options: Options) -> tuple[str, int, int, int]:
+    """The name of the value to show, its layer, and the numbers of units and of layers."""
     found = layers(model, model.whole(Text(np.array([1, BOUNDARY]), model.unit)))
     if not found:
         raise UserError(
@@ -111,8 +115,8 @@ def choose_layer(model: NeuralModel, options: Options) -> tuple[str, int, int]:
     name = options.value or ("h" if "h" in found else list(found)[-1])
     if name not in found:
         raise UserError(f"{model.name} has no value {name!r}, only {', '.join(found)}")
-    (layer,) = chosen(f"{name} in layer", [options.layer], len(found[name]))
-    return name, layer, found[name][layer].shape[-1]
+    (layer,) = chosen("layer", [options.layer], len(found[name]))
+    return name, layer, found[name][layer].shape[-1], len(found[name])
 
 
 def activations(

@@ -1,9 +1,10 @@
 """How text splits into tokens: words, characters, bytes or subwords."""
 
+import codecs
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -107,6 +108,11 @@ class Tokeniser:
         if self.kind in ("byte", "bpe") and token not in self.special:
             return re.sub(rb"<0x([89A-F][0-9A-F])>", lambda m: bytes([int(m[1], 16)]), data)
         return data
+
+    def legible(self, tokens: Iterable[str]) -> list[str]:
+        """Tokens to show. A character of several bytes goes with its last; the rest are dots."""
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        return [utf8.decode(self.bytes_of(token)) or "·" for token in tokens]
 
 
 class AsciiSpaceTokeniser(Tokeniser):

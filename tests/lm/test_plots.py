@@ -384,6 +384,7 @@ def test_subwords_keep_their_spaces(caplog):
     (passage,) = lm.plot("surprisal", model, "the cat\nsat").passages
     assert "".join(span.text for span in passage.spans) == "the cat↵sat↵"
     assert {"the", "␣cat"} <= set(lettering(lm.plot("gates", model, "the cat")))
+    assert [span.text for span in model.score("犬").spans()] == ["·", "·", "犬", "↵"]
     assert {" the", " sat"} <= set(lm.plot("embeddings", model).values["tokens"])
     given = lm.plot("embeddings", model, "cat sat on zebra").values["tokens"]
     assert given == [" cat", " sat", " on"] and "'zebra'" in caplog.text
