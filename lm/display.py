@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from lm.tables import Table, as_html, number, show_token, visible
 
@@ -89,8 +89,11 @@ class Rows(list[Row]):
         self.columns = columns
 
     def _repr_html_(self) -> str:
-        def cell(value: Any) -> str:
-            return show_token(value) if isinstance(value, str) else number(value)
+        def cell(row: Row, column: str) -> str:
+            value = getattr(row, column)
+            if isinstance(value, str):
+                return show_token(value) if column == "token" else value.replace("\n", "↵")
+            return number(value)
 
-        rows = [[cell(getattr(row, column)) for column in self.columns] for row in self]
+        rows = [[cell(row, column) for column in self.columns] for row in self]
         return Table(self.columns, rows).html()

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import importlib.util
 import json
 import os
 import pickle
@@ -52,7 +53,9 @@ def test_the_tutorial_and_every_result_display_in_a_fresh_kernel(tmp_path, monke
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     tutorial = [cell for cell in notebook.cells if cell.cell_type == "code"]
     extra = [nbformat.v4.new_code_cell(source) for source in CELLS]
-    notebook.cells += extra
+    search = "lm.tune('ngram', ['a b', 'b a c'], valid=['a c'], trials=2)"
+    tuning = [nbformat.v4.new_code_cell(search)] if importlib.util.find_spec("optuna") else []
+    notebook.cells += extra + tuning
     client = nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
     client.create_kernel_manager().kernel_spec.argv[0] = sys.executable
     client.execute()
@@ -66,6 +69,8 @@ def test_the_tutorial_and_every_result_display_in_a_fresh_kernel(tmp_path, monke
     for cell, (form, part) in zip(extra, CELLS.values(), strict=True):
         (output,) = cell.outputs
         assert part in output.data[form], cell.source
+    for bar, table in (cell.outputs for cell in tuning):
+        assert "100%" in bar.data["text/html"] and "<table>" in table.data["text/html"]
 
 
 @pytest.fixture(scope="module")
