@@ -34,6 +34,7 @@ class Span(NamedTuple):
     colour: str
     after: str = ""  # a space, a line break or nothing
     unknown: bool = False  # the model read it as <unk>, so it is set in italics
+    note: str = ""  # a number that a figure writes below it
 
 
 def span(token: str, kind: str, colour: str, unknown: bool = False) -> Span:
@@ -55,7 +56,7 @@ class Passage(NamedTuple):
         spans = [
             f'<span style="color: black; background: {colour}{"; font-style: italic" * unknown}">'
             f"{html.escape(text)}</span>{after}"
-            for text, colour, after, unknown in self.spans
+            for text, colour, after, unknown, _ in self.spans
         ]
         return as_html("".join(spans).rstrip(), "white-space: pre-wrap; font-family: monospace")
 

@@ -21,7 +21,7 @@ class Style(NamedTuple):
     font: str
     size: float
     columns: int
-    numbered: bool  # whether each token has a number below it
+    numbered: bool  # whether a line has room for numbers below it
 
     @property
     def room(self) -> float:
@@ -35,7 +35,7 @@ class Style(NamedTuple):
     def box(self, span: Span) -> float:
         """The width of a token's background."""
         width = fonts.width(span.text, self.font) + PADDING * (span.after == " ")
-        return self.size * max(width, 1.5 if self.numbered else 0.2)
+        return self.size * max(width, 1.5 if span.note else 0.2)
 
 
 class Placed(NamedTuple):
@@ -69,14 +69,15 @@ def _words(spans: Sequence[Span]) -> Iterator[list[Span]]:
     yield word
 
 
-def arrange(passages: Sequence[Passage], numbered: bool) -> tuple[Style, float]:
+def arrange(passages: Sequence[Passage]) -> tuple[Style, float]:
     """The best style, and the height that a passage takes in it.
 
-    It is the largest that fits on a slide, but keeping the text's own lines is worth a few points.
-    If none fits, the figure grows downwards.
+    It is the largest that fits on a slide, but keeping the text's own lines is worth a few points,
+    above all in narrow columns. If none fits, the figure grows downwards.
     """
     spans = [span for passage in passages for span in passage.spans]
     letters = all(len(span.text) == 1 and span.after != " " for span in spans)
+    numbered = any(span.note for span in spans)
     own_lines = max(1 + sum(s.after == "\n" for s in passage.spans[:-1]) for passage in passages)
     options = []
     for columns in range(1, min(len(passages), 3) + 1):
@@ -85,15 +86,14 @@ def arrange(passages: Sequence[Passage], numbered: bool) -> tuple[Style, float]:
             lines = max(wrap(passage.spans, style)[-1].line + 1 for passage in passages)
             height = HEADING + lines * style.leading + GUTTER
             excess = TITLE + KEY + math.ceil(len(passages) / columns) * height - HEIGHT
-            options.append((-max(excess, 0), size + 5 * (lines == own_lines), style, height))
+            merit = size + 5 if lines == own_lines else size - 2 * (columns - 1)
+            options.append((-max(excess, 0), merit, style, height))
     return max(options, key=lambda option: option[:2])[2:]
 
 
-def coloured_texts(
-    title: str, passages: Sequence[Passage], numbers: Sequence[Sequence[str]] | None = None
-) -> tuple[Plot, Any]:
-    """The figure, and axes for its key. `numbers` has one to write below each token."""
-    style, each = arrange(passages, numbers is not None)
+def coloured_texts(title: str, passages: Sequence[Passage]) -> tuple[Plot, Any]:
+    """The figure, and axes for its key."""
+    style, each = arrange(passages)
     height = TITLE + KEY + math.ceil(len(passages) / style.columns) * each
     figure = Plot(title, height, layout="none")
     figure.heading.set_y(1 - 8 / height)
@@ -104,32 +104,25 @@ def coloured_texts(
         row, column = divmod(i, style.columns)
         left, top = MARGIN + column * (style.room + GUTTER), TITLE + row * each
         axes.text(left, top + HEADING - 5, passage.heading, size=size, color="#333333")
-        _set(axes, passage.spans, numbers[i] if numbers else None, style, left, top + HEADING)
+        _set(axes, passage.spans, style, left, top + HEADING)
     figure.passages = passages
     key = figure.add_axes((0.5, 22 / height, 0.4, 8 / height))
     key.tick_params(labelsize=8, length=2)
     return figure, key
 
 
-def _set(
-    axes: Any,
-    spans: Sequence[Span],
-    numbers: Sequence[str] | None,
-    style: Style,
-    left: float,
-    top: float,
-) -> None:
+def _set(axes: Any, spans: Sequence[Span], style: Style, left: float, top: float) -> None:
     boxes, size, mirrored = [], style.size, _right_to_left(spans)
-    for i, (span, (line, x)) in enumerate(zip(spans, wrap(spans, style), strict=True)):
+    for span, (line, x) in zip(spans, wrap(spans, style), strict=True):
         width = min(style.box(span), style.room)
         x, y = left + (style.room - x - width if mirrored else x), top + line * style.leading
         boxes.append([(x, y), (x + width, y), (x + width, y + 1.25 * size), (x, y + 1.25 * size)])
         font = {"family": style.font, "style": "italic" if span.unknown else "normal"}
         own_size = size * width / style.box(span)  # less, for a token longer than the line
         axes.text(x + width / 2, y + 0.93 * size, span.text, size=own_size, ha="center", **font)
-        if numbers:
+        if span.note:
             small = {"size": 0.6 * size, "color": "#555555", "ha": "center"}
-            axes.text(x + width / 2, y + 1.85 * size, numbers[i], **small)
+            axes.text(x + width / 2, y + 1.85 * size, span.note, **small)
     colours = [span.colour for span in spans]
     axes.add_collection(PolyCollection(boxes, facecolors=colours, edgecolors="white", lw=0.4))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 
-from lm.display import SHADES, Passage
+from lm.display import SHADES, Passage, Span
 from lm.inference.results import Score
 from lm.models.base import LanguageModel
 from lm.options import BaseOptions
@@ -13,7 +13,7 @@ from lm.plots.coloured import MOST_TOKENS, add_key, coloured_texts
 from lm.plots.figure import Plot
 from lm.plots.reading import split
 
-MOST_NUMBERED = 45  # tokens: in a text this short, each has its surprisal written below it
+MOST_NUMBERED = 30  # tokens: in a text this short, each has its surprisal written below it
 
 Options = BaseOptions
 
@@ -22,16 +22,20 @@ def draw(models: Mapping[str, LanguageModel], text: str, options: Options) -> Pl
     for model in models.values():
         split(model, text, MOST_TOKENS)
     scores = {name: model.score(text) for name, model in models.items()}
-    passages = [Passage(_heading(name, score), score.spans()) for name, score in scores.items()]
-    numbers = None
-    if all(len(score.tokens) <= MOST_NUMBERED for score in scores.values()):
-        numbers = [[f"{each.surprisal:.1f}" for each in s.tokens] for s in scores.values()]
-    figure, key = coloured_texts("How surprising is each token?", passages, numbers)
+    passages = [Passage(_heading(name, score), _spans(score)) for name, score in scores.items()]
+    figure, key = coloured_texts("How surprising is each token?", passages)
     shades = ScalarMappable(Normalize(0, len(SHADES)), ListedColormap(list(SHADES.values())))
     add_key(figure, key, shades, "surprisal, −log₂ p (bits)")
     key.set_xticks(range(len(SHADES)), map(str, [0, *SHADES][:-1]))
     figure.values = {name: score.to_dict() for name, score in scores.items()}
     return figure
+
+
+def _spans(score: Score) -> list[Span]:
+    if len(score.tokens) > MOST_NUMBERED:
+        return score.spans()
+    pairs = zip(score.spans(), score.tokens, strict=True)
+    return [span._replace(note=f"{token.surprisal:.1f}") for span, token in pairs]
 
 
 def _heading(name: str, score: Score) -> str:
