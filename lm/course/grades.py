@@ -35,7 +35,7 @@ class Grade:
     def max_score(self) -> float:
         return round(sum(part.max_score for part in self.parts), 2)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         """The feedback for the student."""
         sections = [f"{visible(self.name)}: {out_of(self.score, self.max_score)}", *self.notes]
         for part in self.parts:
@@ -70,7 +70,7 @@ class Grades:
     seed: int
     submissions: list[Grade]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         rows = [
             [each.name, _summary(each), out_of(each.score, each.max_score)]
             for each in self.submissions
