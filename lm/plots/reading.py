@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lm.errors import UserError
-from lm.models.base import LanguageModel, NeuralModel, SequenceModel
+from lm.models.base import LanguageModel, NeuralModel
 from lm.tables import brief_list, visible
 from lm.text import BOUNDARY, CORPORA, END_TOKEN, START_TOKEN, Reading, Source, Text, load_texts
 
@@ -38,13 +38,13 @@ def split(model: LanguageModel, text: str, most: int) -> list[str]:
     return tokens
 
 
-def room(model: LanguageModel) -> int:
+def room(model: NeuralModel) -> int:
     """How many tokens can follow the start marker, before a model begins another window."""
-    limit = model.context_limit() if isinstance(model, SequenceModel) else None
+    limit = model.context_limit()
     return sys.maxsize if limit is None else limit - 1
 
 
-def read(model: LanguageModel, text: str, most: int) -> Sentence:
+def read(model: NeuralModel, text: str, most: int) -> Sentence:
     """A short text, without the end that follows it."""
     tokens = split(model, text, most)
     if len(tokens) > room(model):
@@ -61,8 +61,6 @@ def read(model: LanguageModel, text: str, most: int) -> Sentence:
 
 def read_row(model: NeuralModel, text: str, most: int) -> Sentence:
     """A text as the network reads it in one pass: the start marker, and then its tokens."""
-    if context := model.context_limit():
-        most = min(most, context - 1)
     ids, tokens = read(model, text, most)
     if model.unit == "line" and BOUNDARY in ids:
         raise UserError(f"{model.name} reads each line afresh, so give this plot a single line")
