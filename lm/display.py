@@ -1,8 +1,10 @@
 """Coloured text for a terminal or a notebook, and lists that a notebook shows as tables."""
 
+import contextlib
 import html
 import math
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from lm.tables import Table, as_html, number, show_token, visible
@@ -80,6 +82,14 @@ class Passage(NamedTuple):
         text.rstrip()
         console.print(text, end="\n\n")
         return True
+
+
+@contextlib.contextmanager
+def without_widgets() -> Iterator[None]:
+    """A block in which a library may load tqdm, which asks a notebook for ipywidgets."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        yield
 
 
 class Rows(list[Row]):

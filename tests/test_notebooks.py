@@ -53,7 +53,7 @@ def test_the_tutorial_and_every_result_display_in_a_fresh_kernel(tmp_path, monke
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     tutorial = [cell for cell in notebook.cells if cell.cell_type == "code"]
     extra = [nbformat.v4.new_code_cell(source) for source in CELLS]
-    search = "lm.tune('ngram', ['a b', 'b a c'], valid=['a c'], trials=2)"
+    search = "lm.tune('ngram', ['a b', 'b a c'], valid=['a c'], trials=2, smoothing='witten-bell')"
     tuning = [nbformat.v4.new_code_cell(search)] if importlib.util.find_spec("optuna") else []
     notebook.cells += extra + tuning
     client = nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})

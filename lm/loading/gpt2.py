@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from lm.display import without_widgets
 from lm.errors import UserError
 from lm.models.base import Arrays, ModelFile
 from lm.models.base.memory import check_memory
@@ -98,7 +99,8 @@ def _download(name: FilePath, patterns: list[str]) -> Path:
             f'{name} is no folder. Downloading it needs: pip install "minigrad-lm[hub]"'
         ) from None
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        with without_widgets():
+            return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # the classes depend on the library's version, and its HTTP client
         reason = " ".join(str(error).split())
         raise UserError(f"{name} is no folder, and the hub did not give it: {reason}") from error

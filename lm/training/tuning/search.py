@@ -61,9 +61,10 @@ class Tuned:
     def table(self) -> Table:
         """The best trials, and how to train the first of them again."""
         best = sorted(self.trials, key=lambda trial: trial["loss"])[:10]
+        flags = [" ".join(as_flags(trial["options"])) or "the defaults" for trial in best]
         rows = [
-            [str(trial["number"]), " ".join(as_flags(trial["options"])), f"{trial['loss']:.4f}"]
-            for trial in best
+            [str(trial["number"]), options, f"{trial['loss']:.4f}"]
+            for trial, options in zip(best, flags, strict=True)
         ]
         notes = [f"The best of {len(self.trials)} trials has a loss of {self.loss:.4f}."]
         if self.default_loss is not None:

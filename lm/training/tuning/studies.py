@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import minigrad as mg
+from lm.display import without_widgets
 from lm.errors import UserError
 from lm.options import flag
 from lm.outputs import check_output
@@ -18,7 +19,8 @@ from lm.text import FilePath
 def quiet_optuna() -> Iterator[Any]:
     """Import Optuna, and silence its logging inside the block."""
     try:
-        import optuna
+        with without_widgets():
+            import optuna
     except ImportError:
         raise UserError('tuning needs Optuna: pip install "minigrad-lm[tune]"') from None
     before = optuna.logging.get_verbosity()
