@@ -49,6 +49,30 @@ def deep_sigmoids() -> mg.Tensor:
     return mg.cross_entropy(mg.nn.Sequential(*layers)(mg.randn(5, 6)), np.arange(5))
 
 
+class Translator(mg.nn.Module):
+    """A sequence-to-sequence model with dot-product attention."""
+
+    def __init__(self, words: int, d: int) -> None:
+        self.source, self.target = mg.nn.Embedding(words, d), mg.nn.Embedding(words, d)
+        self.encoder, self.decoder = mg.nn.GRU(d, d), mg.nn.GRUCell(2 * d, d)
+        self.output = mg.nn.Linear(d, words)
+
+    def forward(self, source: np.ndarray, target: np.ndarray) -> mg.Tensor:
+        H, [(s,)] = self.encoder(self.source(source))
+        H, logits = H.named("H"), []  # (batch, time, d)
+        for t in range(target.shape[1] - 1):
+            alpha = mg.softmax(s[:, None] @ H.swapaxes(1, 2)).named("α")
+            context = (alpha @ H)[:, 0].named("c")
+            y = self.target(target[:, t]).named("y")
+            s = self.decoder(mg.concatenate([y, context], axis=-1), s).named("s")
+            logits.append(self.output(s).named("logits"))
+        return mg.cross_entropy(mg.stack(logits, axis=1), target[:, 1:]).named("loss")
+
+
+def translation() -> mg.Tensor:
+    return Translator(20, 16)(np.array([[3, 9, 4, 7, 1]]), np.array([[0, 5, 8, 2, 6, 11, 1]]))
+
+
 GRAPHS: dict[str, Callable[[], Any]] = {
     "neuron": lambda: mg.draw(neuron(), gradients=True),
     "written-loop": lambda: mg.draw(written_rnn(4), tokens=["<s>", *SENTENCE.split()]),
@@ -56,6 +80,8 @@ GRAPHS: dict[str, Callable[[], Any]] = {
     "vanishing-in-time": lambda: mg.draw(last_state(), gradients=True),
     "vanishing-in-depth": lambda: mg.draw(deep_sigmoids(), gradients=True),
     "gru-opened": lambda: mg.draw(loss_of("gru"), opened="gru"),
+    "lstm-opened": lambda: mg.draw(loss_of("lstm"), opened="lstm"),
+    "seq2seq": lambda: mg.draw(translation()),
     "gru-long": lambda: mg.draw(loss_of("gru", " ".join([SENTENCE] * 166 + ["I"]))),
     **{
         name: lambda name=name: mg.draw(loss_of(name))  # type: ignore[misc]

@@ -27,7 +27,7 @@ def visible(text: str, keep: str = "") -> str:
 
 def show_token(token: str) -> str:
     """A token for a table, where a space would be lost."""
-    token = token.replace(" ", "␣")
+    token = f"[{token}]" if token == "\N{IDEOGRAPHIC SPACE}" else token.replace(" ", "␣")
     return ascii(token)[1:-1] if token.isspace() else visible(token)
 
 

@@ -19,7 +19,7 @@ def weights(name: str, *shape: int) -> mg.Tensor:
 
 def run() -> Demo:
     M, W, U, W_o = weights("M", 4, 2), weights("W", 2, 2), weights("U", 2, 2), weights("W_o", 2, 4)
-    h = mg.tensor(np.zeros(2), name="h_0")
+    h = mg.tensor(np.zeros(2), name="h₀")
     xs, sums, states, losses = [], [], [], []
     for t in range(3):
         xs.append(mg.embedding(M, t).named("x"))

@@ -2,17 +2,17 @@
 
 from collections import Counter, defaultdict
 
-from minigrad.viz.picture import Box, Item, leaves_within, merge, shared_boxes, users_of
+from minigrad.viz.expressions import operator_of
+from minigrad.viz.picture import Box, Item, merge, shared_boxes, users_of
 
 COMFORTABLE = 22  # items: with more, modules close unless a depth is given
+COMFORTABLE_WITH_LOOP = 14  # with more, modules of a single op close
 
 
 def arrange_boxes(items: list[Item], depth: int | None) -> list[Item]:
     """Close the modules below `depth`, or with None as few as leave a picture of a good size."""
-    ops = [item for item in items if item.kind == "op"]
-    closed = _automatic(items) if depth is None else _below(ops, depth)
+    closed = _automatic(items) if depth is None else _below(items, depth)
     items = merge(items, _closing(items, closed))
-    _sort_members(items)
     for item, users in users_of(items).items():
         if item.is_leaf and users and not item.place:
             item.boxes = shared_boxes(users)
@@ -29,28 +29,34 @@ def _closing(items: list[Item], closed: set[Box]) -> dict[Item, Item]:
         box = next((box for box in item.boxes if box in closed), None)
         if box is not None:
             outside = item.boxes[: item.boxes.index(box)]
-            modules.setdefault(box, Item("module", [], [], outside, title=box.label))
-            into[item] = modules[box]
+            into[item] = modules.setdefault(box, Item("module", [], [], outside, title=box.label))
+            modules[box].boxes = min(modules[box].boxes, outside, key=len)
             steps[box].add(item.place and item.place.column)
             modules[box].place = item.place if len(steps[box]) == 1 else None
-    within = leaves_within(items, into) if into else {}
-    return into | {leaf: home for leaf, home in within.items() if leaf.kind == "parameter"}
+    for leaf, users in users_of(items).items():
+        if leaf.kind == "parameter" and len(homes := set(map(into.get, users))) == 1:
+            into[leaf] = homes.pop() or leaf
+    return into
 
 
 def _modules(item: Item) -> list[Box]:
     return [box for box in item.boxes if box.module is not None]
 
 
-def _below(ops: list[Item], depth: int) -> set[Box]:
-    return {box for item in ops for box in _modules(item)[depth:]}
+def _below(items: list[Item], depth: int) -> set[Box]:
+    return {box for item in items for box in _modules(item)[depth:]}
 
 
 def _automatic(items: list[Item]) -> set[Box]:
     """The modules to close, until the picture is small: repeats, single ops, then the deepest."""
     ops = [item for item in items if item.kind == "op"]
     sizes = Counter(box for item in ops for box in _modules(item))
-    looping = [item for item in ops if item.place or len(_modules(item)) < len(item.boxes)]
-    kept_open = {box for item in looping for box in item.boxes}
+    folded = [item for item in ops if len(_modules(item)) < len(item.boxes)]
+    kept_open = {box for item in ops if item.place for box in item.boxes}
+    several = len({box for item in folded for box in item.boxes if box.module is None}) > 1
+    # Of several loops, those with arithmetic to show keep their modules open, as attention does.
+    shown = [item for item in folded if not several or operator_of(item.members[0])]
+    kept_open |= {box for item in shown for box in _modules(item) if sizes[box] > 1}
     alike = defaultdict(list)
     for box, size in sizes.items():
         if size > 2:
@@ -62,25 +68,17 @@ def _automatic(items: list[Item]) -> set[Box]:
     for choice in [set(), twins, small, *by_depth]:
         closed = {box for box in choice - kept_open if sizes[box] > 1 or box in small}
         into = _closing(items, closed)
-        if len({into.get(item, item) for item in items if not item.place}) <= COMFORTABLE:
+        most = COMFORTABLE_WITH_LOOP if folded and not choice >= small else COMFORTABLE
+        if len({into.get(item, item) for item in items if not item.place}) <= most:
             break
     return closed
 
 
-def _sort_members(items: list[Item]) -> None:
-    """A closed item's result is its last node, and its parameters come before that."""
-    for item in items:
-        if item.kind in ("module", "gap"):
-            item.members.sort(key=lambda member: getattr(member, "order", -1))
-
-
 def _drop_idle_boxes(items: list[Item]) -> None:
-    """Drop a module's box if it holds one item, or the same items as the box around it."""
+    """Drop a module's box if it holds one item, or all that the box or picture around it does."""
     sizes = Counter(box for item in items for box in item.boxes)
     for item in items:
-        if item.place and item.place.by_hand:
-            continue  # its boxes are not drawn, and name its weights
-        outer_sizes = [0, *(0 if box.module is None else sizes[box] for box in item.boxes)]
+        outer_sizes = [len(items), *(0 if box.module is None else sizes[box] for box in item.boxes)]
         item.boxes = tuple(
             box
             for box, outer in zip(item.boxes, outer_sizes, strict=False)
@@ -96,7 +94,7 @@ def _gather_leaves(items: list[Item], most: int) -> list[Item]:
         own = [leaf for leaf, _ in item.links if leaf.is_leaf and len(users[leaf]) == 1]
         if len(own) > max(most, 6):
             into |= dict.fromkeys(own[3:-1], own[3])
-    return merge(items, into) if into else items
+    return merge(items, into, steps=True)
 
 
 def shorten(items: list[Item], limit: int) -> list[Item]:
@@ -108,11 +106,9 @@ def shorten(items: list[Item], limit: int) -> list[Item]:
     into = dict.fromkeys(items[kept:-kept], Item("gap", []))
     for item in items[-kept:]:  # the end keeps its weights, if they are few
         weights = [link.source for link in item.links if link.source.kind == "parameter"]
-        if len(weights) <= 3:
-            for weight in weights:
-                into.pop(weight, None)
+        for weight in weights if len(weights) <= 3 else ():
+            into.pop(weight, None)
     items = merge(items, into)
-    _sort_members(items)
     for item in items:
         item.place = None
     return items

@@ -2,27 +2,28 @@
 
 from collections import defaultdict
 
-from minigrad.viz.picture import Item, Link, users_of
-from minigrad.viz.unrolling import Loop, Place
+from minigrad.viz.picture import Item, Link, placed, users_of
+from minigrad.viz.unrolling import Loop
 
 
-def placed(items: list[Item]) -> list[tuple[Item, Place]]:
-    return [(item, item.place) for item in items if item.place]
+def has_rival_loops(items: list[Item]) -> bool:
+    """Whether columns would have to share the picture with a second loop that has weights."""
+    loops = {
+        item.place.loop if item.place else next((b for b in item.boxes if b.module is None), None)
+        for item in items
+        if any(link.source.kind == "parameter" for link in item.links)
+    }
+    return bool(placed(items)) and len(loops - {None}) > 1
 
 
 def complete_columns(items: list[Item]) -> list[Item]:
     """If a loop is drawn with a column for each step, add its tokens and place its leaves."""
     if not placed(items):
         return items
-    _join_loops(items)
     _place_own_leaves(items)
-    # A grid has no boxes, so notes give the counts of folded loops, and say whose W is which.
+    # A grid has no boxes, so notes give the counts of folded loops.
     for item in items:
         item.notes += [box.label for box in item.boxes if box.module is None and not item.is_leaf]
-    for leaf, user in beside(items).items():
-        if user.place and user.place.by_hand and leaf.kind == "parameter":
-            closed = user.kind == "module"
-            leaf.notes = [user.title] if closed else [box.label for box in user.boxes[-1:]]
     loops = dict.fromkeys(place.loop for _, place in placed(items))
     return [token for loop in loops if loop.tokens for token in _tokens(items, loop)] + items
 
@@ -54,7 +55,7 @@ def _tokens(items: list[Item], loop: Loop) -> list[Item]:
     return tokens
 
 
-def _join_loops(items: list[Item]) -> None:
+def join_loops(items: list[Item]) -> None:
     """A loop shares the columns of an earlier one, if each of its steps reads that step of it."""
     steps_read = defaultdict(set)
     for item, place in placed(items):
@@ -67,9 +68,3 @@ def _join_loops(items: list[Item]) -> None:
             joined.setdefault(loop, joined.get(earlier, earlier))
     for item, place in placed(items):
         item.place = place._replace(loop=joined.get(place.loop, place.loop))
-
-
-def beside(items: list[Item]) -> dict[Item, Item]:
-    """The leaves that stand to the side, each with the first item that reads it."""
-    users = users_of(items)
-    return {item: users[item][0] for item in items if item.is_leaf and not item.place}

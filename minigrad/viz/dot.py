@@ -23,8 +23,9 @@ class Dot:
 
         self.items, self.measures = items, measures
         self.ids = {item: f"n{i}" for i, item in enumerate(items)}  # names would need escaping
-        norms = [gradient.norm for gradient in measures.gradients.values()]
-        self.scale = style.Scale(norms) if gradients else None
+        known = measures.gradients
+        self.norms = {item: [known[e].norm for e in item.ends if e in known] for item in items}
+        self.scale = style.Scale(itertools.chain(*self.norms.values())) if gradients else None
         self.serial = itertools.count()
         self.rows = {item: _rows(item, lines_of(item, measures, gradients)) for item in items}
         self.sizes = {item: style.size_of(rows) for item, rows in self.rows.items()}
@@ -45,9 +46,7 @@ class Dot:
 
     def add_node(self, graph: Any, item: Item, **look: str) -> None:
         look |= style.ITEMS[item.kind]
-        known = self.measures.gradients
-        norms = [known[end].norm for end in item.ends if end in known]
-        if self.scale and norms and item.kind != "gap":
+        if self.scale and (norms := self.norms[item]) and item.kind != "gap":
             # A folded item shades from its first step to its last.
             look["fillcolor"] = ":".join(dict.fromkeys(map(self.scale.colour, norms)))
         rows = ["".join(map(style.span, row)) for row in self.rows[item]]
@@ -80,7 +79,7 @@ class Dot:
 
     def add_flow(self) -> None:
         lines = break_lines(self.items, self.sizes)
-        self.graph.attr(rankdir="LR", nodesep="0.16", ranksep="0.35")
+        self.graph.attr(rankdir="LR", nodesep="0.16", ranksep="0.3")
         for line in sorted(set(lines.values())):
             self.add_boxes(self.graph, [item for item in self.items if lines[item] == line], 0)
         order = {item: i for i, item in enumerate(self.items)}

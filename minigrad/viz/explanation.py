@@ -1,19 +1,15 @@
 """`explain`: a small graph's chain rule, written out step by step with its numbers."""
 
-import math
-import re
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from typing import Any
 
-from minigrad import backend
-from minigrad.core.graph import GraphError, Node
+from minigrad.core.graph import GraphError
 from minigrad.core.tensors import Tensor
-from minigrad.viz.formulas import argument_names, formula_for, is_local, split_where
-from minigrad.viz.measuring import Measures, Numbers, local_derivatives
-from minigrad.viz.notation import Bracketed, Latex, Plain
+from minigrad.viz.formulas import formula_for, split_where
+from minigrad.viz.measuring import Measures
+from minigrad.viz.naming import distinct_names, parameter_paths
+from minigrad.viz.notation import Latex, Plain
 from minigrad.viz.replay import Replay, nodes_behind, to_open
-from minigrad.viz.titles import distinct_names, index_text, leaves_of
+from minigrad.viz.working import Working
 
 MOST_OPS = 200
 
@@ -48,8 +44,12 @@ def explain(
     _refuse_if_long(tensor)
     replay = Replay(tensor, names)
     _refuse_if_long(replay.root)
-    arrays = any(node.shape for node in nodes_behind(replay.root))
-    text, markdown = (_Working(replay, notation).written() for notation in (Plain(), Latex(arrays)))
+    measures = Measures(replay)
+    if measures.missing:
+        advice = "" if replay.known else ". Run the forward pass again, and explain that"
+        raise GraphError(f"explain: {measures.missing}{advice}")
+    notations = Plain(), Latex(arrays=any(node.shape for node in replay.nodes))
+    text, markdown = (_written(replay, measures, notation) for notation in notations)
     explanation = Explanation(text if format == "text" else markdown)
     explanation.markdown = markdown
     return explanation
@@ -63,124 +63,44 @@ def _refuse_if_long(tensor: Tensor) -> None:
         )
 
 
-class _Working:
-    """The lines of an explanation. Each is a list of expressions that are equal."""
+def _written(replay: Replay, measures: Measures, notation: Plain) -> str:
+    rows = [[vertex] for vertex in [*replay.leaves, *replay.nodes]]
+    given = distinct_names(rows, replay.end, parameter_paths(replay.nodes))
+    names = {vertex: notation.name(name) for vertex, name in given.items()}
+    working, show = Working(replay.end, names, measures, notation), notation.numbers
+    learnt = [leaf for leaf in replay.leaves if leaf in measures.gradients]
+    summed = ", for the sum of the result" if replay.root.shape not in ((), (1,)) else ""
+    sections = {
+        "Given": [[names[leaf], show(measures.values[leaf])] for leaf in replay.leaves],
+        "Forward": list(_forward(replay, working)),
+        f"Backward{summed}": list(_backward(replay, working)),
+        "Gradients": [[working.d(leaf), show(measures.gradients[leaf])] for leaf in learnt],
+    }
+    return "\n\n".join(notation.section(*section) for section in sections.items() if section[1])
 
-    def __init__(self, replay: Replay, notation: Plain) -> None:
-        self.notation = notation
-        self.root = replay.root.node or replay.root
-        self.nodes = nodes_behind(replay.root)
-        self.leaves = leaves_of(self.nodes, self.root)
-        self.measures = Measures(replay, [*self.leaves, *self.nodes])
-        if self.measures.missing:
-            advice = "" if replay.known else ". Run the forward pass again, and explain that"
-            raise GraphError(f"explain: {self.measures.missing}{advice}")
-        self.names = {
-            v: notation.name(name) for v, name in distinct_names(self.nodes, self.root).items()
-        }
 
-    def written(self) -> str:
-        show, values = self.notation.numbers, self.measures.values
-        gradients = self.measures.gradients
-        given = [[self.names[leaf], show(values[leaf])] for leaf in self.leaves]
-        forward = [line for node in self.nodes for line in self._forward(node)]
-        results = [
-            [self._d(leaf), show(gradients[leaf])] for leaf in self.leaves if leaf in gradients
-        ]
-        summed = ", for the sum of the result" if self.root.shape not in ((), (1,)) else ""
-        sections = {
-            "Given": given,
-            "Forward": forward,
-            f"Backward{summed}": list(self._backward()),
-            "Gradients": results,
-        }
-        return "\n\n".join(
-            self.notation.section(heading, lines) for heading, lines in sections.items() if lines
-        )
-
-    def _d(self, vertex: Any, of: Any = None) -> str:
-        """∂of/∂vertex, by default of the result."""
-        return self.notation.derivative(
-            self.names[self.root if of is None else of], self.names[vertex]
-        )
-
-    def _filled(self, formula: str, node: Node, numeric: bool = False) -> str:
-        """The formula with this call's names in it, or its numbers."""
-        texts = defaultdict(list)
-        for i, name in enumerate(argument_names(node)):
-            texts[name].append(self._argument(node, i, numeric))
-        # Joining a single text would lose its type, which may be Bracketed.
-        words = {name: ", ".join(ts) if len(ts) > 1 else ts[0] for name, ts in texts.items()}
-        words = {"y": self._vertex(node, numeric), "g": Bracketed(f"({self._d(node)})")} | words
-        return self.notation.formula(formula, words)
-
-    def _vertex(self, vertex: Any, numeric: bool) -> str:
-        return self._factor(self.measures.values[vertex]) if numeric else self.names[vertex]
-
-    def _factor(self, numbers: Numbers) -> str:
-        text = self.notation.numbers(numbers)
-        return Bracketed(f"({text})") if text.startswith("-") else text
-
-    def _argument(self, node: Node, i: int, numeric: bool) -> str:
-        arg = node.args[i]
-        if node.parents[i] is not None:
-            return self._vertex(node.parents[i], numeric)
-        if backend.is_array(arg) or type(arg) in (int, float):
-            return self._factor(Numbers.of(arg))
-        is_index = argument_names(node)[i] == "index" and type(arg) is tuple
-        return self.notation.words(index_text(arg) if is_index else str(arg))
-
-    def _defining(self, clause: str, node: Node) -> Iterator[list[str]]:
-        """The line for a formula's "where" clause, if it has one."""
-        if clause:
-            yield [self._filled(side, node) for side in clause.split(" = ", 1)]
-
-    def _forward(self, node: Node) -> Iterator[list[str]]:
+def _forward(replay: Replay, working: Working) -> Iterator[list[str]]:
+    for node in replay.nodes:
+        yield from working.definitions([formula_for(node).forward], node)
         formula, where = split_where(formula_for(node).forward)
-        yield from self._defining(where, node)
-        line = [self.names[node], self._filled(formula, node)]
+        line = [working.names[node], working.filled(formula, node)]
         if not where and all(not getattr(arg, "shape", ()) for arg in node.args):
-            line.append(self._filled(formula, node, numeric=True))
-        yield [*line, self.notation.numbers(self.measures.values[node])]
+            line.append(working.filled(formula, node, numeric=True))
+        yield [*line, working.notation.numbers(working.measures.values[node])]
 
-    def _backward(self) -> Iterator[list[str]]:
-        """A line for each input gradient. Where a tensor gets several, a line adds them up."""
-        show, gradients = self.notation.numbers, self.measures.gradients
-        uses = Counter(parent for node in self.nodes for parent in node.parents)
-        arrived: dict[Any, list[str]] = defaultdict(list)
-        yield [self._d(self.root), show(gradients[self.root])]
-        for node in reversed(self.nodes):
-            formulas = formula_for(node).backward.values()
-            for clause in dict.fromkeys(split_where(formula)[1] for formula in formulas):
-                yield from self._defining(clause, node)
-            for i, grad in enumerate(self.measures.input_gradients.get(node, [])):
-                if grad is None:
-                    continue
-                parent = node.parents[i]
-                left = self._d(parent)
-                if uses[parent] > 1:
-                    left += self.notation.words(" via ") + self.names[node]
-                yield [left, *self._chain_rule(node, i, grad)]
-                arrived[parent].append(self._factor(grad))
-                if len(arrived[parent]) == uses[parent] > 1:
-                    terms = [" + ".join(arrived[parent])] if grad.values is not None else []
-                    yield [self._d(parent), *terms, show(gradients[parent])]
 
-    def _chain_rule(self, node: Node, i: int, grad: Numbers) -> list[str]:
-        formula = formula_for(node).backward.get(argument_names(node)[i])
-        times, result = self.notation.formula(" · ", {}), self.notation.numbers(grad)
-        if formula is not None and not is_local(formula):
-            return [self._filled(split_where(formula)[0], node), result]
-        local = self._d(node.parents[i], node) if formula is None else self._filled(formula, node)
-        local = f"({local})" if formula and re.search(r"^−| [−+] ", formula) else local
-        symbols = self._d(node) + times + local
-        if formula is not None and grad.shape != node.shape:  # it was broadcast
-            return [self.notation.formula("Σ ", {}) + symbols, result]
-        if (
-            formula is None and math.prod(node.shape) > 1
-        ):  # a user's op, which may not be elementwise
-            return [symbols, result]
-        factors = [self.measures.gradients[node], local_derivatives(node)[i]]
-        if any(factor is None or factor.values is None for factor in factors):
-            return [symbols, result]
-        return [symbols, times.join(self._factor(f) for f in factors if f is not None), result]
+def _backward(replay: Replay, working: Working) -> Iterator[list[str]]:
+    """A line for each input gradient. Where a tensor gets several, a line adds them up."""
+    show, measures = working.notation.numbers, working.measures
+    yield [working.d(replay.end), show(measures.gradients[replay.end])]
+    for node in reversed(replay.nodes):
+        yield from working.definitions(formula_for(node).backward.values(), node)
+        for sent in measures.sent[node]:
+            parent = node.parents[sent.position]
+            terms, total = measures.received[parent], measures.gradients[parent]
+            via = working.notation.words(" via ") + working.names[node] if terms[1:] else ""
+            result = [show(sent.gradient)] if sent.gradient else []
+            yield [working.d(parent) + via, *working.chain_rule(node, sent.position), *result]
+            if via and sent is terms[-1]:
+                added = " + ".join(working.factor(t.gradient) for t in terms if t.gradient)
+                yield [working.d(parent), *([] if total.values is None else [added]), show(total)]

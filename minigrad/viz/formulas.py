@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from minigrad import backend
 from minigrad.core.graph import Node
 
 # The VJPs of a product with a vector, by the numbers of axes of the two factors.
@@ -34,9 +35,24 @@ def argument_names(node: Node) -> list[str]:
     return node.op.names + [node.op.rest] * (len(node.args) - len(node.op.names))
 
 
+def argument_keys(node: Node) -> list[Any]:
+    """Each argument's node or leaf, or for a constant (node, position)."""
+    return [(node, i) if parent is None else parent for i, parent in enumerate(node.parents)]
+
+
 def argument(node: Node, name: str) -> Any:
     """The value of the argument with this name, or None if the op has none."""
     return node.args[node.op.names.index(name)] if name in node.op.names else node.kwargs.get(name)
+
+
+def value_positions(node: Node) -> list[int]:
+    """Which of the arguments are values, and not options such as an axis."""
+    given = enumerate(zip(node.args, argument_names(node), strict=True))
+    return [
+        i
+        for i, (arg, name) in given
+        if backend.is_array(arg) or (type(arg) in (int, float) and name != "axis")
+    ]
 
 
 def formula_for(node: Node) -> Formula:
@@ -62,7 +78,8 @@ def _fitted(text: str, node: Node) -> str:
     if is_loss(node):
         text = text.replace("−Σ ", "−") if node.shape else text  # a loss for each target
         n = math.prod(argument(node, node.op.traits.ids).shape)
-        return re.sub(r" / n\b", f" / {n}" if is_mean_loss(node) else "", text)
+        mean = argument(node, "reduction") == "mean"
+        return re.sub(r" / n\b", f" / {n}" if mean else "", text)
     if "keepdims" in node.op.names and "n" not in node.op.names:  # a reduction
         n = math.prod(getattr(node.args[0], "shape", ())) // max(math.prod(node.shape), 1)
         return re.sub(r" / n\b", f" / {n}", text)
@@ -79,14 +96,24 @@ def is_loss(node: Node) -> bool:
     return bool(node.op.traits.ids) and argument(node, "reduction") is not None
 
 
-def is_mean_loss(node: Node) -> bool:
-    return argument(node, "reduction") == "mean"
-
-
 def index_of(node: Any) -> tuple:
     """The index, if this is a call of x[index]. Otherwise it is empty."""
     is_pick = type(node) is Node and node.op.built_in and declared(node.op).forward == "x[index]"
     return node.args[1] if is_pick else ()
+
+
+def picks_one(node: Any) -> bool:
+    """Whether this is x[i], such as one gate's weights, or h among an LSTM's h and c."""
+    return list(map(type, index_of(node))) == [int]
+
+
+def is_plumbing(node: Node) -> bool:
+    """Whether only the layout changes, as in a reshape, or in x[:, None] and its inverse."""
+    index = index_of(node)
+    plain = (p in (None, 0, -1, slice(None)) for p in index)
+    if index and not any(map(backend.is_array, index)) and all(plain):
+        return math.prod(node.shape) == math.prod(node.args[0].shape)
+    return node.op.traits.plumbing
 
 
 def split_where(formula: str) -> tuple[str, str]:

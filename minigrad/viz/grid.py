@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Any
 
-from minigrad.viz.columns import beside, placed
-from minigrad.viz.picture import Item, shared_boxes, users_of
+from minigrad.viz.picture import Item, placed, shared_boxes, users_of
 from minigrad.viz.unrolling import Loop
 
 Size = tuple[float, float]
@@ -37,7 +36,7 @@ class Grid:
     def __init__(self, items: list[Item], sizes: dict[Item, Size]) -> None:
         self.sizes, self.users = sizes, users_of(items)
         self.widths = {item: width for item, (width, _) in sizes.items()}
-        sides = beside(items)
+        sides = {item: self.users[item][0] for item in items if item.is_leaf and not item.place}
         self.main = [item for item in items if item not in sides]
         self.depths = self._depths()
         self.band_of = self._bands()
@@ -179,7 +178,8 @@ class Grid:
             if near and item not in wanted:
                 wanted[item] = mean(near)
         # For each level, the x from which there is room.
-        free = {self.depths[item]: clear for item, _ in placed(self.main)}
+        taken = [self.depths[item] for item, _ in placed(self.main)]
+        free = dict.fromkeys(range(min(taken), max(taken) + 1), clear)
         for item in sorted(others, key=lambda item: wanted.get(item, clear)):
             half, depth = self.widths[item] / 2, self.depths[item]
             self.x[item] = max(wanted.get(item, clear), free.get(depth, 0) + half)

@@ -1,7 +1,8 @@
 """The numbers that are shown: the engine's own, from a backward pass on the copy."""
 
+import math
 import re
-from collections.abc import Collection
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,35 +11,48 @@ from minigrad import backend
 from minigrad.backend import Array
 from minigrad.core import versions
 from minigrad.core.backward import backpropagate
-from minigrad.core.graph import GraphError, Node
+from minigrad.core.graph import GraphError, Node, walk
 from minigrad.core.indexing import dense
 from minigrad.core.modes import Event, observe
+from minigrad.viz.formulas import declared, is_local, value_positions
 from minigrad.viz.replay import Replay, privately
 
-KEPT = 64  # elements: of a larger array, only the shape and the norm are kept
+KEPT = 64  # elements: of a larger array, only the shape, the norm and the first few are kept
+MOST_ITEMISED = 10**8  # elements, in all the contributions to one gradient
+GONE = "the values inside are gone: backward() freed them, or the weights have changed"
 
 
 class Numbers(NamedTuple):
-    """An array's shape and norm, and its values if there are few enough to show."""
+    """An array's shape and norm, and its values, or if there are many the first three."""
 
     shape: tuple[int, ...]
     norm: float
-    values: np.ndarray | None
+    kept: np.ndarray
 
     @classmethod
     def of(cls, array: Array) -> "Numbers":
         host = backend.to_host(array)
+        if host.size <= KEPT:
+            return cls(host.shape, math.hypot(*host.ravel().tolist()), host.copy())
         sizes = np.abs(host, dtype=float)
-        largest = float(sizes.max(initial=0))
+        largest = float(sizes.max())
         # Scaled first, or the square of a vanishing gradient would vanish altogether.
         scaled = 0 < largest < np.inf
         norm = largest * float(np.linalg.norm(sizes / largest)) if scaled else largest
-        return cls(host.shape, norm, host.copy() if host.size <= KEPT else None)
+        return cls(host.shape, norm, host.flat[:3])
 
-    def __str__(self) -> str:
-        if self.values is None:
-            return f"{self.shape} array of norm {number(self.norm)}"
-        return nested(self.values)
+    @property
+    def values(self) -> np.ndarray | None:
+        return self.kept if self.kept.shape == self.shape else None
+
+
+class Contribution(NamedTuple):
+    """What one use of a value adds to its gradient, and the total so far."""
+
+    user: Node
+    position: int  # among the user's arguments
+    gradient: Numbers | None  # both are None where there would be too much to keep
+    total: Numbers | None
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -55,62 +69,79 @@ def nested(values: np.ndarray, digits: int = 4) -> str:
 
 
 class Measures:
-    """The `values` and `gradients` of the nodes and leaves that are asked for.
+    """The `values` and `gradients` of every node and leaf, as they are now.
 
-    `input_gradients` holds what each node's VJP returned, by argument. What can't be known is left
-    out, and `missing` says why.
+    A gradient is the sum of the contributions that a value `received`, each `sent` by a node. By
+    (node, position) there are the values of constants, and small ops' `local` derivatives. What
+    can't be known is left out, and `missing` says why.
     """
 
-    def __init__(self, replay: Replay, vertices: Collection[Any]) -> None:
+    def __init__(self, replay: Replay) -> None:
         self.values: dict[Any, Numbers] = {}
         self.gradients: dict[Any, Numbers] = {}
-        self.input_gradients: dict[Node, list[Numbers | None]] = {}
-        self.known, self.missing = replay.known, ""
-        root = replay.root.node or replay.root
-        leaves = [vertex for vertex in vertices if type(vertex) is not Node]
-        if replay.known:
-            self.values = {v: Numbers.of(v.out if type(v) is Node else v.array) for v in vertices}
-            if replay.root.requires_grad:
-                self._run_backward(replay, set(vertices), leaves)
+        self.local: dict[tuple[Node, int], Numbers] = {}
+        self.sent: dict[Node, list[Contribution]] = defaultdict(list)
+        self.received: dict[Any, list[Contribution]] = defaultdict(list)
+        self.uses = Counter(parent for node in replay.nodes for parent in node.parents)
+        self.missing = ""
+        if not replay.known:
+            self._keep_what_is_true(replay)
             return
-        self.missing = (
-            "the values inside are gone: backward() freed them, or the weights have changed"
-        )
+        self.values = {leaf: Numbers.of(leaf.array) for leaf in replay.leaves}
+        for node in replay.nodes:
+            self.values[node] = Numbers.of(node.out)
+            constants = (i for i in value_positions(node) if node.parents[i] is None)
+            self.values |= {(node, i): Numbers.of(node.args[i]) for i in constants}
+        if replay.root.requires_grad:
+            self._run_backward(replay)
+
+    def _keep_what_is_true(self, replay: Replay) -> None:
+        self.missing = GONE
         made = replay.original.node.order if replay.original.node else versions.last_change
-        self.values[root] = Numbers.of(replay.original.array)
-        for leaf in leaves:
-            if (
-                leaf.name is not None
-                and leaf.requires_grad
-                and not versions.changed_since(made, leaf.array)
-            ):
+        self.values[replay.end] = Numbers.of(replay.original.array)
+        for leaf in set(walk(replay.original.node or replay.end)) & set(replay.leaves):
+            if leaf.name and leaf.requires_grad and not versions.changed_since(made, leaf.array):
                 self.values[leaf] = Numbers.of(leaf.array)
             if leaf.grad is not None:
                 self.gradients[leaf] = Numbers.of(leaf.grad.array)
 
-    def _run_backward(self, replay: Replay, wanted: set[Any], leaves: list[Any]) -> None:
-        def note(event: Event) -> None:
-            if event.phase == "backward" and event.node in wanted:
-                assert event.node is not None
-                self.gradients[event.node] = Numbers.of(event.grad)
-                self.input_gradients[event.node] = _each(event.results)
+    def _run_backward(self, replay: Replay) -> None:
+        ours = set(replay.nodes)
+        totals: dict[Any, Array] = {}
 
-        root = replay.root
-        seed = backend.xp(root.array).ones(root.shape, root.dtype)
+        def note(event: Event) -> None:
+            if event.phase == "backward" and event.node and event.node in ours:
+                self.gradients[event.node] = Numbers.of(event.grad)
+                totals.pop(event.node, None)
+                for i, grad in enumerate(event.results):
+                    if grad is not None:
+                        self._add(event.node, i, grad, totals)
+
         try:
             with privately(), observe(note):
-                found = backpropagate(root.node or root, seed, retain=True)
+                found = backpropagate(replay.end, np.ones_like(replay.root.array), retain=True)
         except GraphError as error:  # an op with no derivative, or a wrong one, can still be drawn
             self.missing = str(error)
-        else:
-            self.gradients |= {leaf: Numbers.of(found[leaf]) for leaf in leaves if leaf in found}
+            return
+        self.gradients |= {leaf: Numbers.of(grad) for leaf, grad in found.items()}
+        for node in replay.nodes:
+            self._add_local(node)
 
+    def _add(self, node: Node, i: int, grad: Any, totals: dict[Any, Array]) -> None:
+        parent, gradient, total = node.parents[i], None, None
+        if (self.uses[parent] - 1) * math.prod(parent.shape) <= MOST_ITEMISED:
+            grad = dense(grad)
+            gradient = total = Numbers.of(grad)
+            if parent in totals:
+                total = Numbers.of(grad := totals[parent] + grad)
+            totals[parent] = grad
+        self.sent[node].append(Contribution(node, i, gradient, total))
+        self.received[parent].append(self.sent[node][-1])
 
-def local_derivatives(node: Node) -> list[Numbers | None]:
-    """The VJP of a gradient of ones: for a scalar or an elementwise op, ∂output/∂input."""
-    with privately():
-        return _each(node.op.vjp(node, backend.xp(node.out).ones(node.shape, node.dtype)))
-
-
-def _each(grads: list[Any]) -> list[Numbers | None]:
-    return [None if grad is None else Numbers.of(dense(grad)) for grad in grads]
+    def _add_local(self, node: Node) -> None:
+        """The VJP of a gradient of ones is ∂output/∂input, for a scalar or an elementwise op."""
+        size = math.prod(node.shape)
+        if size == 1 or (size <= KEPT and any(map(is_local, declared(node.op).backward.values()))):
+            with privately():
+                grads = enumerate(node.op.vjp(node, np.ones_like(node.out)))
+            self.local |= {(node, i): Numbers.of(dense(g)) for i, g in grads if g is not None}

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from unicodedata import normalize
 
 from minigrad.text import printable
-from minigrad.viz.measuring import Numbers, number
+from minigrad.viz.measuring import Numbers, nested, number
 
 # A word, with "(" if it is being called; an exponent in brackets; or any other character.
 TOKEN = re.compile(r"(?P<word>[A-Za-z_][A-Za-z0-9_]*)(?P<call>\()?|\^\((?P<exponent>[^()]*)\)|.")
@@ -22,7 +23,9 @@ class Plain:
         return printable(text)
 
     def numbers(self, numbers: Numbers) -> str:
-        return str(numbers) if numbers.values is not None else f"⟨{numbers}⟩"
+        if numbers.values is None:
+            return f"⟨{numbers.shape} array of norm {number(numbers.norm)}⟩"
+        return nested(numbers.values)
 
     def derivative(self, of: str, by: str) -> str:
         return f"∂{of}/∂{by}"
@@ -41,7 +44,7 @@ class Plain:
                 return value[1:-1] if alone and isinstance(value, Bracketed) else value
             return self.symbol(token[0])
 
-        return TOKEN.sub(write, formula)
+        return TOKEN.sub(write, formula).replace("ᵀᵀ", "")
 
     def power(self, exponent: str, compound: bool) -> str:
         return f"^({exponent})" if compound else f"^{exponent}"
@@ -81,6 +84,8 @@ class Latex(Plain):
 
     def name(self, name: str) -> str:
         """W_z and v1 get subscripts. Any name that is not a symbol is set as text."""
+        if marked := re.fullmatch(r"(.+)⁽(\w+)⁾", name):
+            return f"{{{self.name(marked[1])}}}^{{({self.words(normalize('NFKC', marked[2]))})}}"
         if symbol := re.fullmatch(r"([A-Za-z])(?:_([A-Za-z0-9]+)|([0-9]+))?", name):
             index = symbol[2] or symbol[3]
             return f"{symbol[1]}_{{{index}}}" if index else name

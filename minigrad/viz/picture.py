@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from minigrad import backend
 from minigrad.core.graph import Node
 from minigrad.core.tensors import Tensor
 from minigrad.nn import Parameter
-from minigrad.viz.formulas import argument_names, index_of
-from minigrad.viz.measuring import KEPT
-from minigrad.viz.replay import nodes_behind
+from minigrad.viz.formulas import argument_names, index_of, is_plumbing, picks_one
 from minigrad.viz.unrolling import Place, Unrolled
 
 
@@ -35,8 +33,8 @@ class Link(NamedTuple):
 class Item:
     """One shape in the picture. Its kind is parameter, input, ids, op, module or gap.
 
-    It stands for its `members`, nodes or leaves in the order of their making. There are several
-    in a folded loop, a closed module or a gap.
+    It shows its `members`: one node or leaf, or in a folded loop one for each step. An equation,
+    a closed module and a gap have more `inside` them.
     """
 
     kind: str
@@ -44,9 +42,9 @@ class Item:
     links: list[Link] = field(default_factory=list)
     boxes: tuple[Box, ...] = ()  # outermost first
     place: Place | None = None
+    inside: list[Any] = field(default_factory=list)
+    name: str = ""  # of its value
     title: str = ""
-    final_shape: tuple[int, ...] | None = None  # if its name is that of a reshape after it
-    names: dict[Any, str] = field(default_factory=dict)  # of those of its ends that have one
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -54,10 +52,14 @@ class Item:
         return self.kind in ("parameter", "input", "ids")
 
     @property
+    def is_weight(self) -> bool:
+        """A Parameter, or a named leaf that learns. Steps that read different ones never fold."""
+        leaf = self.members[0] if self.kind == "parameter" else None
+        return leaf is not None and (leaf.name is not None or isinstance(leaf, Parameter))
+
+    @property
     def ends(self) -> list[Any]:
-        """The members whose numbers are shown: the first and last steps', or a module's result."""
-        if self.kind in ("module", "gap"):
-            return self.members[-1:]
+        """The members whose numbers are shown: the first and last steps'."""
         return list(dict.fromkeys(self.members[:1] + self.members[-1:]))
 
 
@@ -66,59 +68,36 @@ def read(replay: Unrolled, plumbing: bool = False) -> list[Item]:
     items: list[Item] = []
     links_to: dict[Any, list[Link]] = {}
     boxes_for = _box_finder()
-    root = replay.root.node or replay.root
+    data: dict[int, Tensor] = {}
 
-    def leaf(key: Any, tensor: Tensor) -> list[Link]:
-        if key not in links_to:
-            place = replay.places.get(tensor)
-            kind = "parameter" if tensor.requires_grad and place is None else "input"
-            items.append(Item(kind, [tensor], place=place))
-            links_to[key] = [Link(items[-1])]
-        return links_to[key]
+    def links_of(vertex: Any) -> list[Link]:
+        if vertex not in links_to:  # a leaf, at its first use
+            place = replay.places.get(vertex)
+            kind = "parameter" if vertex.requires_grad and place is None else "input"
+            items.append(Item(kind, [vertex], place=place))
+            links_to[vertex] = [Link(items[-1])]
+        return links_to[vertex]
 
-    nodes = nodes_behind(replay.root)
-    uses = Counter(parent for node in nodes for parent in node.parents)
-    for node in nodes:
-        links = []
-        for i, (arg, parent) in enumerate(zip(node.args, node.parents, strict=True)):
-            if parent is not None:
-                links += links_to[parent] if type(parent) is Node else leaf(parent, parent)
-            elif is_data(node, i):
-                links += leaf(id(arg), Tensor(arg))
-        rearranges = node.op.traits.plumbing or (uses[node] > 2 and is_block(node))
-        hidden = node in replay.hidden and (node.name is None or index_of(node))
-        if node is not root and (hidden or (rearranges and node.name is None and not plumbing)):
-            links_to[node] = links
-        elif node is not root and not plumbing and _lends_name(node, links, uses):
-            links[0].source.members[0].name, links[0].source.final_shape = node.name, node.shape
-            links_to[node] = links
+    uses = Counter(parent for node in replay.nodes for parent in node.parents)
+    for node in replay.nodes:
+        for i, arg in enumerate(node.args):
+            if node.parents[i] is None and _is_data(node, i):
+                node.parents[i] = data.setdefault(id(arg), Tensor(arg))
+        links = [link for parent in node.parents if parent is not None for link in links_of(parent)]
+        # What only joins the steps of a loop is left out, and so are x[0] and a reshape.
+        joins = node in replay.hidden and (index_of(node) or (uses[node] == 1 and not node.name))
+        minor = is_plumbing(node) or picks_one(node)
+        if node is not replay.end and (joins or (minor and not node.name and not plumbing)):
+            links_to[node] = list(dict.fromkeys(links))
         else:
-            items.append(Item("op", [node], links, boxes_for(node.scope), replay.places.get(node)))
+            boxes = boxes_for(node.scope[:-1] if node in replay.hidden else node.scope)
+            items.append(Item("op", [node], links, boxes, replay.places.get(node)))
             links_to[node] = [Link(items[-1])]
-    if not items:
-        leaf(root, replay.root)
+    links_of(replay.end)
     return items
 
 
-def _lends_name(node: Node, links: list[Link], uses: Counter) -> bool:
-    """Whether a named reshape can be hidden, and the op before it take the name.
-
-    A transpose changes the order of the values, so it must be too large for them to be shown.
-    """
-    if not node.op.traits.plumbing or len(links) != 1:
-        return False
-    source = links[0].source.members[0]
-    in_order = "shape" in node.op.names and node.parents[0] is source
-    free = type(source) is Node and source.name is None and uses[source] == 1
-    return free and (in_order or math.prod(node.shape) > KEPT)
-
-
-def is_block(node: Any) -> bool:
-    """Whether this is W[i], one of a stack of weights."""
-    return list(map(type, index_of(node))) == [int] and isinstance(node.parents[0], Parameter)
-
-
-def is_data(node: Node, i: int) -> bool:
+def _is_data(node: Node, i: int) -> bool:
     """Whether a constant argument is data, which is drawn as an input and not in the op's label."""
     arg = node.args[i]
     if not backend.is_array(arg) or arg.dtype.kind != "f" or not arg.ndim:
@@ -144,13 +123,20 @@ def _box_finder() -> Callable[[tuple], tuple[Box, ...]]:
     return boxes_for
 
 
-def merge(items: list[Item], into: dict[Item, Item]) -> list[Item]:
-    """The items after each key of `into` has become part of its value, with links to match."""
+def merge(items: list[Item], into: dict[Item, Item], steps: bool = False) -> list[Item]:
+    """The items after each key of `into` has gone inside its value, or joined its `steps`."""
     for item in items:
-        if into.get(item, item) is not item:
-            into[item].members += item.members
-            into[item].links += item.links
-    kept = list(dict.fromkeys(into.get(item, item) for item in items))
+        if (home := into.get(item, item)) is not item:
+            home.links += item.links
+            if steps:
+                home.members += item.members
+                continue
+            home.inside += dict.fromkeys(item.inside + item.members)
+            if home.kind != "op" and not (item.is_leaf and home.members):
+                home.members = item.members  # it shows the last value that is made in it
+    old = set(items)  # an item that was there keeps its place in the order
+    homes = ((into.get(item, item), item) for item in items)
+    kept = list(dict.fromkeys(home for home, item in homes if home is item or home not in old))
     for item in kept:
         links = (Link(into.get(source, source), carried) for source, carried in item.links)
         item.links = [
@@ -159,6 +145,10 @@ def merge(items: list[Item], into: dict[Item, Item]) -> list[Item]:
             if link.source is not item or (link.carried and item.kind != "gap")
         ]
     return kept
+
+
+def placed(items: list[Item]) -> list[tuple[Item, Place]]:
+    return [(item, item.place) for item in items if item.place]
 
 
 def users_of(items: list[Item]) -> dict[Item, list[Item]]:
@@ -172,19 +162,4 @@ def users_of(items: list[Item]) -> dict[Item, list[Item]]:
 def shared_boxes(items: Iterable[Item]) -> tuple[Box, ...]:
     """The boxes that hold all of these."""
     levels = zip(*{item.boxes for item in items}, strict=False)
-    shared = []
-    for level in levels:
-        if len(set(level)) > 1:
-            break
-        shared.append(level[0])
-    return tuple(shared)
-
-
-def leaves_within(items: list[Item], into: dict[Item, Item]) -> dict[Item, Item]:
-    """The leaves whose users are all merging into one item, each with that item."""
-    within = {}
-    for item, users in users_of(items).items():
-        homes = {into.get(user) for user in users}
-        if item.is_leaf and len(homes) == 1 and (home := homes.pop()) is not None:
-            within[item] = home
-    return within
+    return tuple(boxes[0] for boxes in takewhile(lambda boxes: len(set(boxes)) == 1, levels))

@@ -1,171 +1,170 @@
 // Shows one step at a time. Every number was computed by the engine and is in `steps`.
+//
+// A step has a `phase`, some words, and rows of `values`, `gradients` or the `terms` of a sum.
+// Its `node` is where it happens in the picture, and its `inputs` are where it sends gradients.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
 const steps = JSON.parse(byId("steps").textContent);
 const svg = document.querySelector("#stage svg");
-const nodes = [...svg.querySelectorAll(".node")];
-const edges = [...svg.querySelectorAll(".edge")];
-const opCount = (steps.length - 2) / 2;
+const turn = steps.findLastIndex((step) => ["start", "forward"].includes(step.phase));
 let position = 0;
 let timer = null;
 
+// For each node: when it is first computed, has all its values, and has all its gradients; and the
+// steps to choose from there, by pass.
+const [begun, computed, reached, listed] = [{}, {}, {}, {}];
+steps.forEach(({ node, phase, inputs = [] }, i) => {
+  if (steps[i].listed) (listed[node + phase] ??= []).push(i);
+  if (i <= turn) [begun[node], computed[node]] = [begun[node] ?? i, i];
+  else for (const id of [node, ...inputs]) reached[id] = id === node ? (reached[id] ?? i) : i;
+});
+
 // Stepping
 
-function go(to) {
+function go(to, playing = false) {
   position = Math.max(0, Math.min(steps.length - 1, to));
   const step = steps[position];
   document.body.dataset.phase = step.phase;
   byId("position").value = position;
   byId("first").disabled = byId("previous").disabled = position === 0;
   byId("last").disabled = byId("next").disabled = position === steps.length - 1;
-  if (position === steps.length - 1) pause();
+  clearTimeout(timer);
+  timer = playing && position < steps.length - 1 ? setTimeout(go, 1500, position + 1, true) : null;
+  byId("play").textContent = timer ? "Pause" : "Play";
   describe(step);
   mark(step);
-  if (step.node) follow(byId(step.node));
+  follow();
 }
 
 function describe(step) {
   byId("phase").textContent = {
     start: "Start",
-    forward: `Forward pass, step ${position} of ${opCount}`,
-    backward: `Backward pass, step ${position - opCount} of ${opCount}`,
+    forward: `Forward pass, step ${position} of ${turn}`,
+    backward: `Backward pass, step ${position - turn} of ${steps.length - turn - 2}`,
     end: "Done",
   }[step.phase];
-  byId("name").textContent = step.title;
-  byId("formula").textContent = step.formula === step.title ? "" : step.formula ?? "";
-  byId("note").textContent = step.note;
-  for (const table of ["values", "derivatives"]) fill(byId(table), step[table] ?? []);
-}
-
-function fill(table, rows) {
-  table.replaceChildren();
-  for (const row of rows) {
-    const line = table.appendChild(document.createElement("p"));
-    for (const part of ["symbol", "text", "role"]) {
-      const cell = line.appendChild(document.createElement("span"));
-      Object.assign(cell, { className: part, textContent: row[part] });
+  for (const id of ["title", "time", "formula", "note"]) byId(id).textContent = step[id] ?? "";
+  for (const id of ["values", "gradients", "terms"]) {
+    byId(id).replaceChildren();
+    for (const row of step[id] ?? []) {
+      const line = byId(id).insertRow();
+      for (const text of row) line.insertCell().textContent = text;
     }
   }
+  const others = listed[step.node + step.phase] ?? [];
+  const label = (i) => [steps[i].time, steps[i].title].filter(Boolean).join("   ");
+  const options = others.map((i) => new Option(label(i), i, false, i === position));
+  byId("others").replaceChildren(new Option(`${others.length} steps here…`, position), ...options);
+  byId("others").hidden = others.length < 2;
+  byId("panel").scrollTop = 0;
 }
 
-// A node waits until the forward pass computes it. It shows its gradient once all of it is there.
 function mark(step) {
-  const later = steps.slice(position + 1);
-  const waiting = new Set(later.filter((s) => s.phase === "forward").map((s) => s.node));
-  const owed = new Set(later.filter((s) => s.phase === "backward").flatMap((s) => s.inputs));
-  for (const node of nodes) {
-    node.classList.toggle("waiting", waiting.has(node.id));
-    node.classList.toggle("reached", position > opCount && (!owed.has(node.id) || node.id === step.node));
-    node.classList.toggle("current", node.id === step.node);
+  for (const { id, classList } of svg.querySelectorAll(".node")) {
+    classList.toggle("waiting", position < begun[id]);
+    classList.toggle("unfinished", position < computed[id]);
+    classList.toggle("reached", position >= (reached[id] ?? turn + 1));
+    classList.toggle("current", id === step.node);
   }
-  for (const edge of edges) {
-    const [, ...heads] = edge.id.split("-");
-    edge.classList.toggle("waiting", heads.every((head) => waiting.has(head)));
-    edge.classList.toggle("current", heads.includes(step.node));
+  for (const { id, classList } of svg.querySelectorAll(".edge")) {
+    const heads = id.split("-").slice(1);
+    classList.toggle("waiting", heads.every((head) => position < begun[head]));
+    classList.toggle("current", heads.includes(step.node));
   }
-}
-
-function pause() {
-  clearInterval(timer);
-  timer = null;
-  byId("play").textContent = "Play";
-}
-
-function playOrPause() {
-  if (timer !== null) return pause();
-  go(position === steps.length - 1 ? 0 : position + 1);
-  timer = setInterval(() => go(position + 1), 1500);
-  byId("play").textContent = "Pause";
-}
-
-function jump(to) {
-  pause();
-  go(to);
 }
 
 // Pan and zoom, by moving the view box
 
 const view = svg.viewBox.baseVal;
 const whole = { x: view.x, y: view.y, width: view.width, height: view.height };
-const pointAt = (x, y) => new DOMPoint(x, y).matrixTransform(svg.getScreenCTM().inverse());
+const scale = () => svg.getScreenCTM().a; // pixels to a point
+const middle = (box) => ({ x: box.x + box.width / 2, y: box.y + box.height / 2 });
+let zoomChosen = false;
 
-function zoom(factor, centre = { x: view.x + view.width / 2, y: view.y + view.height / 2 }) {
-  const scale = Math.min(Math.max(view.width / factor, 60), 4 * whole.width) / view.width;
-  view.x = centre.x - (centre.x - view.x) * scale;
-  view.y = centre.y - (centre.y - view.y) * scale;
-  view.width *= scale;
-  view.height *= scale;
+function zoom(factor, about = middle(svg.getBoundingClientRect()), chosen = true) {
+  zoomChosen = chosen;
+  const centre = DOMPoint.fromPoint(about).matrixTransform(svg.getScreenCTM().inverse());
+  const change = Math.min(Math.max(view.width / factor, 60), 4 * whole.width) / view.width;
+  for (const axis of ["x", "y"]) view[axis] += (centre[axis] - view[axis]) * (1 - change);
+  for (const side of ["width", "height"]) view[side] *= change;
 }
 
-function pan(dx, dy) {
-  const pixels = svg.getScreenCTM().a;
-  view.x -= dx / pixels;
-  view.y -= dy / pixels;
+function pan(from, to) {
+  view.x -= (to.x - from.x) / scale();
+  view.y -= (to.y - from.y) / scale();
 }
 
-// Keep the current node on the screen.
-function follow(node) {
+// Keep the current node on the screen, and large enough to read until the reader chooses a zoom.
+function follow() {
+  const node = byId(steps[position].node);
+  if (!node) return zoomChosen || Object.assign(view, whole);
+  if (!zoomChosen && scale() < 0.55) zoom(0.85 / scale(), undefined, false);
   const [box, stage] = [node.getBoundingClientRect(), svg.getBoundingClientRect()];
   const outside = (low, high) => box[low] < stage[low] || box[high] > stage[high];
-  const toCentre = (low, high) => (stage[low] + stage[high] - box[low] - box[high]) / 2;
-  if (outside("left", "right") || outside("top", "bottom")) {
-    pan(toCentre("left", "right"), toCentre("top", "bottom"));
-  }
+  if (outside("left", "right") || outside("top", "bottom")) pan(middle(box), middle(stage));
 }
 
-let pointer = null;
+// One pointer drags. With two, the picture is zoomed about the one that is not moving.
+const pointers = new Map();
+const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 let travelled = 0;
 svg.addEventListener("pointerdown", (event) => {
-  [pointer, travelled] = [event, 0];
+  pointers.set(event.pointerId, event);
+  travelled = 0;
 });
 window.addEventListener("pointermove", (event) => {
-  if (pointer?.pointerId !== event.pointerId) return;
-  const [dx, dy] = [event.clientX - pointer.clientX, event.clientY - pointer.clientY];
-  pan(dx, dy);
-  [pointer, travelled] = [event, travelled + Math.hypot(dx, dy)];
+  const before = pointers.get(event.pointerId);
+  if (!before) return;
+  const other = [...pointers.values()].find((each) => each !== before);
+  if (other) zoom((distance(event, other) + 1) / (distance(before, other) + 1), other);
+  else pan(before, event);
+  pointers.set(event.pointerId, event);
+  travelled += distance(before, event);
 });
 for (const type of ["pointerup", "pointercancel"]) {
-  window.addEventListener(type, () => (pointer = null));
+  window.addEventListener(type, (event) => pointers.delete(event.pointerId));
 }
 svg.addEventListener("wheel", (event) => {
   event.preventDefault();
-  zoom(Math.exp(-event.deltaY / 400), pointAt(event.clientX, event.clientY));
+  zoom(Math.exp(-event.deltaY / 400), event);
 }, { passive: false });
+window.addEventListener("resize", follow);
 
-// A click on a node goes to its step, in the pass that is showing.
+// A click on an op goes to it, in this pass and at this time. One on a leaf goes to its gradient.
 svg.addEventListener("click", (event) => {
-  const [id, phase] = [event.target.closest(".node")?.id, position > opCount ? "backward" : "forward"];
-  const found = steps.findIndex((step) => step.node === id && step.phase === phase);
-  if (found >= 0 && travelled < 5) jump(found);
+  const id = event.target.closest(".node")?.id;
+  const here = listed[id + (position > turn ? "backward" : "forward")] ?? [];
+  const leaf = listed[id + "backward"]?.[0] ?? reached[id];
+  const found = here.find((i) => steps[i].time === steps[position].time) ?? here[0] ?? leaf;
+  if (id && found && travelled < 5) go(found);
 });
 
-// Buttons and keys
+// Buttons, each with its keys
 
 const actions = {
-  first: () => jump(0),
-  previous: () => jump(position - 1),
-  play: playOrPause,
-  next: () => jump(position + 1),
-  last: () => jump(steps.length - 1),
-  out: () => zoom(1 / 1.3),
-  fit: () => Object.assign(view, whole),
-  in: () => zoom(1.3),
+  first: [() => go(0), "home"],
+  previous: [() => go(position - 1), "arrowleft", "pageup"],
+  play: [() => (timer ? go(position) : go((position + 1) % steps.length, true)), "p"],
+  next: [() => go(position + 1), "arrowright", "pagedown", " "],
+  last: [() => go(steps.length - 1), "end"],
+  out: [() => zoom(1 / 1.3), "-"],
+  fit: [() => { zoom(1); Object.assign(view, whole); }, "0"],
+  in: [() => zoom(1.3), "+", "="],
 };
-const keys = {
-  Home: "first", ArrowLeft: "previous", PageUp: "previous", p: "play",
-  ArrowRight: "next", PageDown: "next", " ": "next", End: "last",
-  "-": "out", 0: "fit", "+": "in", "=": "in",
-};
-for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", action);
-window.addEventListener("keydown", (event) => {
-  const pressesButton = event.key === " " && event.target.matches("button");
-  if (!(event.key in keys) || pressesButton || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  actions[keys[event.key]]();
-});
+for (const [id, [action]] of Object.entries(actions)) byId(id).addEventListener("click", action);
+for (const type of ["keydown", "keyup"]) {
+  window.addEventListener(type, (event) => {
+    const found = Object.values(actions).find((each) => each.includes(event.key.toLowerCase()));
+    if (!found || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault(); // or Space would also press the button that has the focus
+    if (type === "keydown") found[0]();
+  });
+}
 byId("position").max = steps.length - 1;
-byId("position").addEventListener("input", (event) => jump(Number(event.target.value)));
+for (const id of ["position", "others"]) {
+  byId(id).addEventListener("input", (event) => go(Number(event.target.value)));
+}
 
 // Graphviz gives a line of text no class, so its colour says what it is.
 for (const [name, colour] of [["value", "#12467f"], ["gradient", "#7a1f00"]]) {

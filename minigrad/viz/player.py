@@ -1,175 +1,162 @@
-"""One self-contained page that steps through the forward pass, and then the backward pass."""
+"""One self-contained page that steps through every op: forward, and then backward."""
 
 import html
 import json
 import math
-from collections.abc import Collection
 from importlib.resources import files
 from string import Template
 from typing import Any
 
-from minigrad import backend
 from minigrad.core.graph import Node
+from minigrad.text import printable
 from minigrad.viz.dot import Dot
-from minigrad.viz.formulas import argument_names, formula_for, is_local, split_where
-from minigrad.viz.measuring import Measures, Numbers, local_derivatives
-from minigrad.viz.notation import Plain
+from minigrad.viz.expressions import ATOM, Expressions
+from minigrad.viz.formulas import argument_keys, argument_names, formula_for, is_local
+from minigrad.viz.measuring import Measures, Numbers, nested, number
+from minigrad.viz.naming import Names
+from minigrad.viz.notation import Bracketed, Plain
 from minigrad.viz.picture import Item
-from minigrad.viz.titles import index_text
+from minigrad.viz.rendering import lay_out
+from minigrad.viz.unrolling import Unrolled
+from minigrad.viz.working import Working
 
-MOST_INPUTS = 12  # of one op
+MOST_IN_A_ROW, MOST_IN_A_SUM = 48, 12  # elements of an array that is written out
 
-Row = dict[str, str]  # a symbol, its value as text, and its role
-Step = dict[str, Any]
+Step = dict[str, Any]  # player.js says what is in one
 
 
-class Page:
-    """`source` is the DOT of the page's picture, and `steps` what it says at each step."""
-
-    def __init__(self, items: list[Item], measures: Measures, heading: str | None) -> None:
-        dot = Dot(items, measures, gradients=True, heading=None)
-        self.source, self.ids, self.measures = dot.source, dot.ids, measures
-        self.heading = heading or "Forward and backward"
-        self.names = {end: name for item in items for end, name in item.names.items()}
-        self.taken = set(self.names.values())
-        self.loss = self.names.get(items[-1].members[-1], "L")
-        leaves = [(item.title, item.members[-1]) for item in items if item.is_leaf and item.members]
-        start = {
-            "phase": "start",
-            "title": "The inputs and parameters",
-            "note": measures.missing or "Step with the arrow keys. Drag to pan, scroll to zoom.",
-            "values": [_row(name, measures.values.get(leaf)) for name, leaf in leaves],
+class Player:
+    def __init__(
+        self, items: list[Item], replay: Unrolled, names: Names, measures: Measures
+    ) -> None:
+        self.replay, self.names, self.measures = replay, names, measures
+        self.dot = Dot(items, measures, gradients=True, heading=None)
+        self.expressions = Expressions(replay, names, plumbing=True)
+        words = {
+            key: text if precedence == ATOM else Bracketed(f"({text})")
+            for key, (text, precedence) in self.expressions.used.items()
         }
-        end = {
-            "phase": "end",
-            "title": "The gradients",
-            "note": "Each is the sum of the gradients from all its uses.",
-            "derivatives": [
-                _row(f"∂{self.loss}/∂{name}", measures.gradients.get(leaf))
-                for name, leaf in leaves
-                if leaf.requires_grad
-            ],
-        }
-        pairs = [self._forward_and_backward(item) for item in items if not item.is_leaf]
-        self.steps = [start, *(f for f, _ in pairs), *(b for _, b in reversed(pairs)), end]
+        self.working = Working(replay.end, words, measures, _Crosses())
+        self.homes = {vertex: item for item in items for vertex in item.inside + item.members}
+        for node in reversed(replay.nodes):  # an op that is not drawn belongs to one that reads it
+            self.homes |= {p: self.homes[node] for p in node.parents if p not in self.homes}
 
-    def html(self, svg: str) -> str:
-        def asset(name: str) -> str:
-            return files("minigrad.viz").joinpath(name).read_text(encoding="utf-8")
-
-        return Template(asset("player.html")).substitute(
-            title=html.escape(self.heading),
-            style=asset("player.css"),
-            script=asset("player.js"),
+    def page(self, title: str | None) -> bytes:
+        assets = (files("minigrad.viz") / f"player.{kind}" for kind in ("html", "css", "js"))
+        template, style, script = (asset.read_text(encoding="utf-8") for asset in assets)
+        svg = lay_out(self.dot.source, "svg").decode()
+        steps = json.dumps(self.steps(), ensure_ascii=False, separators=(",", ":"))
+        page = Template(template).substitute(
+            title=html.escape(printable(title or "Forward and backward")),
+            style=style,
+            script=script,
             svg=svg[svg.index("<svg") :],
-            steps=json.dumps(self.steps).replace("<", "\\u003c"),  # no name can end the script
+            steps=steps.replace("<", "\\u003c"),  # no name can end the script
         )
+        return page.encode(errors="backslashreplace")
 
-    def _forward_and_backward(self, item: Item) -> tuple[Step, Step]:
-        """The item's forward step, and its backward step, which adds the gradients."""
-        node = item.members[-1]
-        inputs = _inputs(node) if item.kind == "op" else {}
-        symbols = {i: self._symbol(node, i, name) for i, name in inputs.items()}
-        y = self.names.get(node) or self._unused("y", symbols.values())
-        # Where a formula's letter stands for several arguments, it lists them.
-        words = {"y": y, "g": "grad"} | {
-            name: ", ".join(symbols[i] for i in inputs if inputs[i] == name)
-            for name in inputs.values()
+    def steps(self) -> list[Step]:
+        leaves, nodes = self.replay.leaves, self.replay.nodes
+        note = self.measures.missing or "Step with the arrow keys, or choose a node."
+        steps: list[Step] = [{"phase": "start", "title": "The inputs and parameters", "note": note}]
+        steps[0]["values"] = [self._value(leaf) for leaf in leaves]
+        steps += map(self._forward, nodes)
+        for node, forward in zip(nodes[::-1], steps[:0:-1], strict=True):
+            steps.append(forward | self._backward(node))
+            for sent in self.measures.sent[node]:
+                terms = self.measures.received[parent := node.parents[sent.position]]
+                if len(terms) == self.measures.uses[parent] > 1 and sent is terms[-1]:
+                    steps.append(self._sum(parent))
+        gradients = [self._gradient(leaf) for leaf in leaves if leaf.requires_grad]
+        return [*steps, {"phase": "end", "title": "The gradients", "gradients": gradients}]
+
+    def _forward(self, node: Node) -> Step:
+        home, computed = self.homes[node], self.expressions.of[node]
+        formula = self.working.filled(formula_for(node).forward, node)
+        known = (key for key in argument_keys(node) if key in self.measures.values)
+        given = [key for key in known if type(key) is not tuple or self._name(key).isalpha()]
+        return {
+            "phase": "forward",
+            "node": self.dot.ids[home],
+            "listed": node in self.names,
+            "time": self._time(node),
+            "title": " = ".join(dict.fromkeys([self._name(node), computed.text])),
+            "formula": formula if computed.precedence == ATOM and formula != computed.text else "",
+            "note": f"Inside {home.title}" if home.kind in ("module", "gap") else "",
+            "values": [self._value(node, "the result"), *map(self._value, given)],
+            "gradients": self._locals(node),
         }
-        formula = f"y = {formula_for(node).forward}" if item.kind == "op" else ""
-        values = [self._value(node, i, symbol) for i, symbol in symbols.items()]
-        step = {
-            "node": self.ids[item],
-            "inputs": [self.ids[link.source] for link in item.links],
-            "title": item.title,
-            "formula": Plain().formula(formula, words),
-            "note": _note(item),
-            "values": [*values, _row(y, self.measures.values.get(node), "the result")],
+
+    def _locals(self, node: Node) -> list[list[str]]:
+        """∂output/∂input, where the op's formula gives that and not the whole VJP."""
+        formulas, names, rows = formula_for(node).backward, argument_names(node), []
+        for i in (sent.position for sent in self.measures.sent[node]):
+            if is_local(formula := formulas.get(names[i], "")):
+                sides = [self.working.d(node.parents[i], node), self.working.filled(formula, node)]
+                broadcast = formula and node.parents[i].shape != node.shape
+                value = None if broadcast else self.measures.local.get((node, i))
+                rows.append(_row(" = ".join(filter(None, sides)), value, "the local derivative"))
+        return rows
+
+    def _backward(self, node: Node) -> Step:
+        rows = [self._gradient(node, "arrives here")]
+        for _, i, gradient, total in self.measures.sent[node]:
+            left, rule = self.working.d(node.parents[i]), self.working.chain_rule(node, i)[0]
+            shared = self.measures.uses[node.parents[i]] > 1
+            rows.append(_row(f"{left} {'+=' if shared else '='} {rule}", gradient))
+            rows += [_row(f"{left} so far", total)] if shared and total else []
+        clauses = self.working.definitions(formula_for(node).backward.values(), node)
+        rows += [_row("where " + " = ".join(sides), None) for sides in clauses]
+        inputs = [self.dot.ids[self.homes[p]] for p in node.parents if p is not None]
+        return {"phase": "backward", "gradients": rows + self._locals(node), "inputs": inputs}
+
+    def _sum(self, vertex: Any) -> Step:
+        """A value that was used several times now has all of its gradient."""
+        terms = self.measures.received[vertex]
+        rows = [
+            [self._name(user), self._time(user), *(_text(each, MOST_IN_A_SUM) for each in numbers)]
+            for user, _, *numbers in terms
+        ]
+        return {
+            "phase": "backward",
+            "node": self.dot.ids[self.homes[vertex]],
+            "listed": type(vertex) is not Node,
+            "title": f"{self.working.d(vertex)} is the sum over {len(terms):,} uses",
+            "note": "" if terms[0].total else "Their numbers are too many to keep.",
+            "terms": rows,
         }
-        local, grads = self._derivatives(node, y, symbols, words) if inputs else ([], [])
-        gradient = self.measures.gradients.get(node)
-        arrived = _row(f"grad = ∂{self.loss}/∂{y}", gradient, "arrives here")
-        to_come = [_row(grad["symbol"], None, "on the way back") for grad in grads]
-        return (
-            step | {"phase": "forward", "derivatives": local + to_come},
-            step | {"phase": "backward", "derivatives": [arrived, *local, *grads]},
-        )
 
-    def _derivatives(
-        self, node: Node, y: str, symbols: dict[int, str], words: dict[str, str]
-    ) -> tuple[list[Row], list[Row]]:
-        """An op's local derivatives, and its input gradients."""
-        names, formulas = argument_names(node), formula_for(node).backward
-        local, grads, clauses = [], [], []
-        for i, symbol in symbols.items():
-            parent = node.parents[i]
-            if parent is None or not parent.requires_grad:
-                continue
-            formula, where = split_where(formulas.get(names[i], ""))
-            if where:
-                clauses.append(Plain().formula(where, words))
-            text = Plain().formula(formula, words)
-            if is_local(formula + where):
-                derivative = f"∂{y}/∂{symbol}"
-                local.append(self._local(node, i, derivative, text))
-                broadcast = formula and parent.shape != node.shape
-                text = f"Σ grad · {derivative}" if broadcast else f"grad · {derivative}"
-            grad = self.measures.input_gradients.get(node, [None] * len(names))[i]
-            grads.append(_row(f"∂{self.loss}/∂{symbol} += {text}", grad))
-        return local + [_row(clause, None) for clause in dict.fromkeys(clauses)], grads
+    def _time(self, node: Node) -> str:
+        """Which step of a loop this belongs to, and its token."""
+        if (place := self.replay.places.get(node)) is None:
+            return ""
+        return ": ".join([f"t = {place.step + 1}", *place.loop.tokens[place.step : place.step + 1]])
 
-    def _symbol(self, node: Node, i: int, formal: str) -> str:
-        """The input's own name, if it has one. Otherwise the formula's letter for it."""
-        parent = node.parents[i]
-        if name := self.names.get(parent) or getattr(parent, "name", None):
-            return name
-        if argument_names(node).count(formal) > 1:
-            return f"{formal}[{i}]"
-        return self._unused(formal)
+    def _name(self, key: Any) -> str:
+        return self.expressions.used[key].text
 
-    def _unused(self, letter: str, also_taken: Collection[str] = ()) -> str:
-        """The letter, with primes if a tensor in the picture has that name."""
-        while letter in self.taken or letter in also_taken:
-            letter += "'"
-        return letter
+    def _value(self, key: Any, remark: str = "") -> list[str]:
+        return _row(self._name(key), self.measures.values.get(key), remark)
 
-    def _value(self, node: Node, i: int, symbol: str) -> Row:
-        if type(node.args[i]) is tuple:
-            return {"symbol": symbol, "text": index_text(node.args[i]), "role": ""}
-        if not self.measures.known:
-            return _row(symbol, None)
-        return _row(symbol, self.measures.values.get(node.parents[i]) or Numbers.of(node.args[i]))
-
-    def _local(self, node: Node, i: int, symbol: str, formula: str) -> Row:
-        """An op with no formula may not be elementwise, so it gets a value only if scalar."""
-        readable = node.parents[i].shape == node.shape if formula else math.prod(node.shape) == 1
-        value = local_derivatives(node)[i] if readable and node in self.measures.gradients else None
-        return _row(f"{symbol} = {formula}" if formula else symbol, value, "the local derivative")
+    def _gradient(self, vertex: Any, remark: str = "") -> list[str]:
+        return _row(self.working.d(vertex), self.measures.gradients.get(vertex), remark)
 
 
-def _inputs(node: Node) -> dict[int, str]:
-    """The arguments that are values, not options: their positions, and the formula's letters."""
-
-    def is_value(i: int, name: str) -> bool:
-        arg = node.args[i]
-        if node.parents[i] is not None or backend.is_array(arg):
-            return True
-        if name == "index":
-            return type(arg) is tuple
-        return type(arg) in (int, float) and name != "axis"
-
-    inputs = [(i, name) for i, name in enumerate(argument_names(node)) if is_value(i, name)]
-    return dict(inputs[:MOST_INPUTS])
+class _Crosses(Plain):
+    def symbol(self, symbol: str) -> str:
+        return symbol.replace("·", "×")  # as in the picture
 
 
-def _note(item: Item) -> str:
-    if item.kind != "op":
-        return "Several ops are drawn as one here: a greater depth or limit shows them."
-    if len(item.members) > 1:
-        return f"It runs {len(item.members):,} times. These are the numbers of its last step."
-    return ""
+def _text(numbers: Numbers | None, most: int) -> str:
+    """All the values if there are few, and otherwise the first three and the norm."""
+    if numbers is None:
+        return ""
+    text = nested(numbers.kept)
+    if math.prod(numbers.shape) > most:
+        text = f"{nested(numbers.kept.flat[:3], 3)[:-1]}, …] norm\xa0{number(numbers.norm)}"
+    return text.replace("-", "−")  # a line would break at a hyphen
 
 
-def _row(symbol: str, numbers: Numbers | None, role: str = "") -> Row:
-    text = "" if numbers is None else str(numbers).replace("], [", "],\n [")
-    return {"symbol": symbol, "text": text, "role": role}
+def _row(symbol: str, numbers: Numbers | None, remark: str = "") -> list[str]:
+    text = _text(numbers, MOST_IN_A_ROW).replace("], [", "],\n [")
+    return [symbol, text, f"{numbers.shape} {remark}" if numbers and "…" in text else remark]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.nn import Parameter
+from minigrad.viz.naming import DIGITS, SUBSCRIPTS
 from minigrad.viz.picture import Item
 
 LONGEST_STEP = 400  # ops
@@ -18,7 +18,8 @@ Steps = list[list[Item]]
 def find_repeats(ops: list[Item]) -> Iterator[Steps]:
     """Stretches in which the same ops come round again and again. The longest are taken first."""
     codes: dict[Any, int] = defaultdict(itertools.count().__next__)
-    kinds = np.array([codes[_kind(item)] for item in ops], np.int32)
+    calls = ((item.members[0], len(item.members)) for item in ops)
+    kinds = np.array([codes[n.op, len(n.args), len(n.shape), steps] for n, steps in calls])
     found = []
     for period in range(1, min(len(ops) // 2, LONGEST_STEP) + 1):
         # A run of ops, each the same as the one a period later, is a loop with that period.
@@ -39,11 +40,6 @@ def find_repeats(ops: list[Item]) -> Iterator[Steps]:
             yield [ops[start + t * period : start + (t + 1) * period] for t in range(count)]
 
 
-def _kind(item: Item) -> tuple:
-    node = item.members[0]
-    return node.op, len(node.args), len(node.shape), len(item.members)
-
-
 def wirings_of(steps: Steps) -> list[tuple]:
     """For each step, where its ops' inputs come from. Steps fold only if these are equal."""
     where = {item: (t, k) for t, step in enumerate(steps) for k, item in enumerate(step)}
@@ -51,15 +47,13 @@ def wirings_of(steps: Steps) -> list[tuple]:
     def origin(source: Item, t: int) -> Any:
         if source in where:
             return t - where[source][0], where[source][1]  # how many steps back, and which op
-        return source if source.is_leaf and is_named(source) else None
+        name = source.members[0].name if source.kind == "input" else None
+        return source if source.is_weight else name and name.rstrip(DIGITS + SUBSCRIPTS)
 
-    wirings = [
-        tuple(
-            tuple([origin(link.source, t) for link in item.links if not link.carried])
-            for item in step
-        )
-        for t, step in enumerate(steps)
-    ]
+    def wiring(item: Item, t: int) -> tuple:
+        return tuple(origin(link.source, t) for link in item.links if not link.carried)
+
+    wirings = [tuple(wiring(item, t) for item in step) for t, step in enumerate(steps)]
     # The first step has no step before it, so it reads a starting value in those places.
     pairs = zip(wirings[0], wirings[1], strict=True)
     if all(_only_starts(first, second) for first, second in pairs):
@@ -80,15 +74,6 @@ def is_recurrent(wirings: list[tuple]) -> bool:
     """Whether each step reads the one before it, and weights that they all share."""
     origins = [{origin for op in wiring for origin in op} for wiring in wirings[1:]]
     shared = set.intersection(*origins)
-    weights = any(type(origin) is Item and origin.kind == "parameter" for origin in shared)
-    return (
-        len(wirings) > 2
-        and len(wirings[0]) > 2
-        and weights
-        and any(_is_carry(each) and each[0] == 1 for each in shared)
-    )
-
-
-def is_named(leaf: Item) -> bool:
-    """Whether a leaf has a name or is a Parameter. Steps that read different ones never fold."""
-    return any(each.name is not None or isinstance(each, Parameter) for each in leaf.members[:1])
+    weights = any(type(origin) is Item for origin in shared)
+    carries = any(_is_carry(origin) and origin[0] == 1 for origin in shared)
+    return len(wirings) > 2 and len(wirings[0]) > 2 and weights and carries

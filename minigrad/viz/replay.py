@@ -52,7 +52,7 @@ def to_open(caller: str, tensor: Tensor, opened: bool | str | Collection[str]) -
 
 
 class Replay:
-    """`root` is the copy of `original`. They share their leaves and nothing else.
+    """`root` is the copy of `original`, and `end` the last of its `nodes`. They share only leaves.
 
     `known` says whether the copy's values are the original's. They are not if a weight has changed
     since, or if `backward()` freed a large constant. Then only its structure and shapes count.
@@ -66,16 +66,21 @@ class Replay:
         with privately():
             self.copy_all(nodes_behind(original))
             self.root = self.tensor_for(original.node or original)
+        self.end, self.nodes = self.root.node or self.root, nodes_behind(self.root)
         if self.freed and self.known:  # an op of the user's may not give the same result twice
             self.known = np.allclose(
                 self.root.numpy(), original.numpy(), rtol=1e-4, atol=1e-6, equal_nan=True
             )
 
+    @property
+    def leaves(self) -> list[Tensor]:
+        vertices = [*(parent for node in self.nodes for parent in node.parents), self.end]
+        return list(dict.fromkeys(each for each in vertices if isinstance(each, Tensor)))
+
     def copy_all(self, nodes: list[Node]) -> None:
         for node in nodes:
             self.freed |= node.out is None
-            if self._was_changed(node):
-                self.known = False
+            self.known = self.known and not self._was_changed(node)
             token = scope.set(node.scope)
             try:
                 self.copy(node)
@@ -84,9 +89,7 @@ class Replay:
 
     def _was_changed(self, node: Node) -> bool:
         leaves = [parent.array for parent in node.parents if isinstance(parent, Tensor)]
-        return any(
-            versions.changed_since(node.order, array) for array in [*leaves, *node.args, node.out]
-        )
+        return any(versions.changed_since(node.order, a) for a in [*leaves, *node.args, node.out])
 
     def tensor_for(self, vertex: Any) -> Tensor:
         return self.copies[vertex] if type(vertex) is Node else vertex

@@ -4,6 +4,7 @@ import html
 import math
 import sys
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def size_of(rows: list[list[Line]]) -> tuple[float, float]:
 class Scale:
     """Colours for the norms of gradients, by their logarithm, over whole powers of ten."""
 
-    def __init__(self, norms: list[float]) -> None:
+    def __init__(self, norms: Iterable[float]) -> None:
         logs = [math.log10(norm) for norm in norms if 0 < norm < math.inf] or [0]
         self.low = math.floor(min(logs))
         if max(logs) - min(logs) < 1:  # much of a size: none should look as if it had vanished

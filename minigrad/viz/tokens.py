@@ -19,7 +19,7 @@ MOST_ROWS, MOST_IN_A_ROW = 6, 8
 Label = Callable[[int, Tensor | None], str]
 
 
-def add_tokens(items: list[Item], replay: Unrolled, tokens: Sequence[str] | None) -> list[Item]:
+def add_tokens(items: list[Item], replay: Unrolled, tokens: Sequence[str]) -> list[Item]:
     """Label the steps of recurrent layers, and add items for what is looked up or predicted."""
     modules = (box.module for item in items for box in item.boxes)
     label = next((each.label for each in modules if _labels(each)), None)
@@ -28,10 +28,9 @@ def add_tokens(items: list[Item], replay: Unrolled, tokens: Sequence[str] | None
         ids, table = _ids_of(item) if label and not replay.lost_constants else (None, None)
         if label is None or ids is None:
             pass
-        elif table is None and item.place:
-            item.notes = [f"target: {label(int(ids.flat[0]), None)}"]
         elif table is None:
-            item.notes = [f"targets: {_lines(ids.reshape(1, -1), None, label)[0]}"]
+            targets = _lines(ids.reshape(1, -1)[:, : 1 if item.place else None], None, label)[0]
+            item.notes = [f"target{'' if item.place else 's'}: {targets}"]
         elif item.place is None:
             labelled.append(Item("ids", [], notes=_lines(ids, table, label)))
             item.links.append(Link(labelled[-1]))

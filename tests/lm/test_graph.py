@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lm
@@ -11,7 +12,16 @@ import minigrad as mg
 from lm.cli import main
 from lm.models import MODELS, NeuralModel
 from lm.text import Vocabulary
-from tests.minigrad.pictures import overlaps, shape_titled, shapes, size, texts, titles
+from tests.minigrad.pictures import (
+    numbers_in,
+    on_a_slide,
+    overlaps,
+    player_steps,
+    shape_titled,
+    shapes,
+    texts,
+    titles,
+)
 
 NEURAL = [name for name, family in MODELS.items() if issubclass(family, NeuralModel)]
 
@@ -30,11 +40,10 @@ def test_each_model_fits_a_slide_and_names_its_parameters(name, after):
         loss.backward()
     drawing = mg.draw(loss)
     words = {word for shape in shapes(drawing) for line in shape.lines for word in line.split(", ")}
-    assert {parameter.name for parameter in model.parameters()} <= words
+    assert {parameter.name for parameter in model.parameters()} <= {w.split(".")[-1] for w in words}
     assert f"{loss.item():.4g}" in words and "food" in drawing.source
     assert not overlaps(drawing) and len(shapes(drawing)) <= 45
-    width, height = size(drawing)
-    assert width < 1800 and height < (1000 if name == "birnn" else 750)  # 16:9 allows 1012
+    assert on_a_slide(drawing) > 0.9
     assert "reshape" not in drawing.source and "transpose" not in drawing.source
 
 
@@ -50,6 +59,44 @@ def test_a_recurrent_model_has_a_column_for_each_token(name):
         assert top.left < column.left and column.right < top.right
         assert float(top.lines[-1]) == pytest.approx(loss, rel=1e-3)
     assert titles(drawing).count("M") == 1  # although the output shares it
+
+
+@pytest.mark.parametrize(
+    ("name", "equations"),
+    [
+        ("gru", ["zₜ = σ(xₜ @ W_z + b_z + hₜ₋₁ @ U_z)", "hₜ = zₜ × hₜ₋₁ + (1 − zₜ) × h̃ₜ"]),
+        ("lstm", ["oₜ = σ(xₜ @ rnn.W_o + b_o + hₜ₋₁ @ U_o)", "cₜ = fₜ × cₜ₋₁ + iₜ × c̃ₜ"]),
+    ],
+)
+def test_an_opened_cell_is_its_equations_and_fits_a_slide(name, equations):
+    drawing = mg.draw(untrained(name).loss("I love food"), opened=name)
+    shown = titles(drawing)
+    assert {*equations, "logitsₜ = hₜ @ W_o + b", "W_o"} <= set(shown)
+    assert len(set(shown)) == len(shown) and on_a_slide(drawing) > 0.9 and not overlaps(drawing)
+
+
+def test_birnn_shows_which_state_each_prediction_reads():
+    drawing = mg.draw(untrained("birnn").loss("I love food"))
+    assert "h_b = stack(h₃⁽²⁾, h₂⁽²⁾, h₁⁽²⁾, h₁⁽²⁾)" in titles(drawing)
+
+
+@pytest.mark.parametrize("name", NEURAL)
+def test_the_player_ends_with_the_gradient_of_every_parameter(name):
+    model = untrained(name)
+    loss = model.loss("I love food")
+    rows = player_steps(mg.draw(loss))[-1]["gradients"]
+    shown = [np.linalg.norm(numbers_in(text.split("norm")[-1])) for _, text, _ in rows]
+    expected = [np.linalg.norm(g.numpy()) for g in mg.gradients(loss, model.parameters())]
+    assert len({symbol for symbol, *_ in rows}) == len(expected)
+    assert sorted(shown) == pytest.approx(sorted(expected), rel=1e-3)
+
+
+def test_joined_emoji_and_wide_spaces_are_not_escaped(tmp_path):
+    family, file = "👩\u200d👩\u200d👧", tmp_path / "g.svg"
+    assert main(["graph", "rnn", f"a {family}", "--title", "語\u3000語", "-o", str(file)]) == 0
+    assert {family, "語\u3000語"} <= set(texts(file.read_bytes()))
+    assert main(["graph", "rnn", "語\u3000語", "--tokens", "char", "-o", str(file), "--force"]) == 0
+    assert "[\u3000]" in texts(file.read_bytes())
 
 
 def test_the_gallery_shows_just_what_its_command_makes(tmp_path):

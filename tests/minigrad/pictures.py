@@ -1,6 +1,7 @@
 """Small graphs to draw, and ways to read a drawing back as its viewer would see it."""
 
 import atexit
+import functools
 import itertools
 import json
 import os
@@ -61,6 +62,7 @@ class Shape(NamedTuple):
     bottom: float
 
 
+@functools.lru_cache(maxsize=4)
 def shapes(drawing):
     """Each node that has text, from the SVG."""
     found = []
@@ -70,6 +72,9 @@ def shapes(drawing):
             if points := outline.get("d") or outline.get("points"):
                 x, y = np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", points), float).T
                 lines = [text.text.replace("\xa0", " ") for text in group.iter(SVG + "text")]
+                if "op" in group.get("class").split():  # its title may take several lines
+                    n = sum(text.get("font-size") == "15.00" for text in group.iter(SVG + "text"))
+                    lines[:n] = [re.sub(r"(?<=\w) \(", "(", " ".join(lines[:n]))]
                 found.append(Shape(lines, outline.get("fill"), x.min(), x.max(), y.min(), y.max()))
     return found
 
@@ -79,7 +84,8 @@ def titles(drawing):
 
 
 def shape_titled(drawing, title):
-    (shape,) = (shape for shape in shapes(drawing) if shape.lines[0] == title)
+    """By its whole title, or the name before its "="."""
+    (shape,) = (s for s in shapes(drawing) if title in (s.lines[0], s.lines[0].split(" = ")[0]))
     return shape
 
 
@@ -101,6 +107,12 @@ def overlaps(drawing):
     ]
 
 
+def on_a_slide(drawing):
+    """How much it is scaled to fit 1280 × 720. Its font is a tenth wider than most systems'."""
+    width, height = size(drawing)
+    return min(1280 * 1.1 / width, 720 / height)
+
+
 def size(drawing):
     """Width and height in points."""
     box = ElementTree.fromstring(drawing.render("svg")).get("viewBox").split()
@@ -113,7 +125,7 @@ def player_steps(drawing):
 
 
 def numbers_in(text):
-    return [float(number) for number in re.findall(NUMBER, text)]
+    return [float(number) for number in re.findall(NUMBER, text.replace("−", "-"))]
 
 
 def neuron():

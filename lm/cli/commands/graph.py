@@ -36,7 +36,7 @@ def add_arguments(parser: Parser) -> None:
     add("--depth", type=int, metavar="N", help="levels of modules to open (default: to suit)")
     add("--open", action="append", metavar="OP", help='show a fused op as its definition, or "all"')
     add("--fold", action=BooleanOptionalAction, help="draw repeated steps once (default: if many)")
-    add("--plumbing", action="store_true", help="show reshapes and transposes too")
+    add("--plumbing", action="store_true", help="a node for every op, even reshapes and transposes")
     add("--limit", type=int, default=100, metavar="N", help="the most nodes to draw (default: 100)")
     add("--title", metavar="TEXT", help="a caption")
     add("--tokens", choices=KINDS, help="what a token is, for a new model (default: word)")

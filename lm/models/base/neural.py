@@ -164,7 +164,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         """y + b. With tied weights, y is a predicted embedding, and the logits are y Mᵀ + b."""
         if self.options.tie:
             return mg.affine(y, self.M.T, self.b).named("logits")
-        return y if self.b is None else y + self.b
+        return y if self.b is None else (y + self.b).named("logits")
 
     def new_bias(self, units: int) -> mg.Tensor | None:
         return mg.nn.Parameter(mg.zeros(units)) if self.options.bias else None
