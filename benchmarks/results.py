@@ -32,7 +32,7 @@ LSTM = "--hidden 256 --steps 14000 --lr 0.005 --dropout 0.15 --input-dropout 0"
 ROWS = [
     Row("ptb-kn3", "train ngram ptb --order 3", "148.3 [1]"),
     Row("ptb-kn5", "train ngram ptb --order 5", "141.2 [1]"),
-    Row("ptb-loglinear", "train loglinear ptb --epochs 1", "142.1 [1]"),
+    Row("ptb-loglinear", "train loglinear ptb --epochs 2", "142.1 [1]"),
     Row("ptb-logbilinear", "train logbilinear ptb --epochs 5", "144.5 [1]"),
     Row("ptb-feedforward", "train feedforward ptb --epochs 6", "140.2 [1]"),
     Row("ptb-cnn", "train cnn ptb --epochs 4", "none"),

@@ -11,7 +11,7 @@ import lm
 import minigrad as mg
 from lm.demos import DEMOS
 from lm.models import MODELS, NeuralModel
-from lm.text import Vocabulary
+from lm.text import Text, Vocabulary
 
 SENTENCE = "I love food"
 
@@ -19,7 +19,9 @@ SENTENCE = "I love food"
 def loss_of(name: str, text: str = SENTENCE, **options: Any) -> mg.Tensor:
     """An untrained model's loss."""
     family: Any = MODELS[name]
-    return family(Vocabulary(SENTENCE.split()), "line", family.Options(**options)).loss(text)
+    vocabulary = Vocabulary(SENTENCE.split())
+    sentence = Text.from_string(SENTENCE, vocabulary, "line")
+    return family.for_text(vocabulary, sentence, family.Options(**options)).loss(text)
 
 
 def neuron() -> mg.Tensor:

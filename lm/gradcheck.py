@@ -22,6 +22,7 @@ SMALL_INPUT = 32  # elements: for so few, directions save nothing
 
 # Besides each family's defaults, the options that make it run other code.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
+    "loglinear": [{"features": "ngrams", "cache": 3}],
     "bengio": [{"tie": True}],
     "cnn": [{"pool": "max"}, {"pool": "mean"}],
     "lstm": [{"tie": True, "weight_dropout": 0.3, "embedding_dropout": 0.3}],

@@ -34,7 +34,7 @@ from minigrad.ops.arithmetic import log, matmul
 from minigrad.ops.attention import attention
 from minigrad.ops.convolution import conv1d
 from minigrad.ops.elementwise import abs, clip, cos, exp, maximum, minimum, sin, sqrt, where
-from minigrad.ops.indexing import embedding
+from minigrad.ops.indexing import embedding, sparse_matvec
 from minigrad.ops.layers import affine, dropout, layer_norm
 from minigrad.ops.logarithms import logsigmoid, softplus
 from minigrad.ops.losses import (

@@ -1,10 +1,11 @@
-"""Reading a model file of format 1 (docs/files.md).
+"""Reading a model file of an earlier format (docs/files.md).
 
 Format 2 renamed some parameters, and rearranged the state that an unfinished run carries from
 batch to batch. The parameters kept their order, by which the optimizer's state is saved.
-Format 3 only added to format 2, which is read as it is.
+Format 3 made the θ of `loglinear` sparse, and otherwise only added to format 2.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,9 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from lm.models import CNN, RNN, Bengio, BiRNN, FeedForward, Transformer
+from lm.models import CNN, RNN, Bengio, BiRNN, FeedForward, LogLinear, Transformer
 from lm.models.base import ModelFile
 from lm.models.base.model_file import VERSION
+from lm.models.features import TemplateFeatures
+from lm.models.loglinear import LogLinearOptions
+from lm.models.pairs import Pairs
+from lm.text import Vocabulary
 
 _IN_A_LAYER = {"T": "0.W", "C": "0.W", "u": "0.b", "f.slope": "1.slope"}
 _LAYER = r"layers\.(\d+)\.(T|C|u|f\.slope)"
@@ -35,6 +40,8 @@ RENAMED: dict[type, tuple[str, Callable[[re.Match], str]]] = {
 
 def upgrade(file: ModelFile, family: type) -> ModelFile:
     """The file of a model of this class, as the present version would have saved it."""
+    if issubclass(family, LogLinear) and file.arrays["theta"].ndim == 2:
+        return _with_sparse_theta(file)
     changed = next((cls for cls in RENAMED if issubclass(family, cls)), None)
     if file.version > 1 or changed is None:
         return file
@@ -50,6 +57,27 @@ def upgrade(file: ModelFile, family: type) -> ModelFile:
     return replace(
         file, version=VERSION, arrays=renamed(file.arrays), resume=resume, resume_arrays=saved
     )
+
+
+def _with_sparse_theta(file: ModelFile) -> ModelFile:
+    """θ was (features, V), with a name for each row. Each of its entries becomes a pair."""
+    arrays, shape = dict(file.arrays), file.arrays["theta"].shape
+    pairs = Pairs.every(*shape)
+    if file.options["features"] != ["function"]:
+        row_of = {name: row for row, name in enumerate(json.loads(arrays.pop("names").tobytes()))}
+        options = LogLinearOptions(order=file.options["order"], features=file.options["features"])
+        phi = TemplateFeatures(
+            options.templates(), Vocabulary.from_json(json.dumps(file.vocabulary))
+        )
+        phi.collect(np.broadcast_to(np.arange(shape[1])[:, None], (shape[1], options.order - 1)))
+        # The values that had no row of their own shared one, and now share its pairs.
+        names = (phi.name(feature) for feature in range(len(phi)))
+        rows = [row_of[n if n in row_of else n.partition("=")[0] + " (rare)"] for n in names]
+        pairs.spans = pairs.spans[rows]
+        arrays |= phi.arrays()
+    arrays |= pairs.arrays() | {"theta": arrays["theta"].ravel()}
+    saved = {name: a.ravel() if a.shape == shape else a for name, a in file.resume_arrays.items()}
+    return replace(file, version=VERSION, arrays=arrays, resume_arrays=saved)
 
 
 def _state(family: type, state: list[Any], arrays: dict[str, np.ndarray]) -> list[Any]:

@@ -1,6 +1,6 @@
-"""The log-linear (maximum entropy) model: a weight for each pair of a feature and a next token."""
+"""The log-linear (maximum entropy) model: weights for pairs of a feature and a next token."""
 
-import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,17 +8,22 @@ import numpy as np
 
 import minigrad as mg
 from lm.errors import UserError
-from lm.models import features
-from lm.models.base import LanguageModel, Settings, Task, WindowModel
+from lm.models.base import Arrays, LanguageModel, Settings, Task, WindowModel
 from lm.models.base.batch import histories
-from lm.models.base.hyperparameters import NeuralOptions, OrderOptions
-from lm.models.base.model_file import Arrays
-from lm.models.features import FeatureFunction, Template
+from lm.models.base.hyperparameters import MAX_HISTORY, NeuralOptions, OrderOptions
+from lm.models.base.memory import check_memory
+from lm.models.features import (
+    SETS,
+    FeatureFunction,
+    Features,
+    FunctionFeatures,
+    Template,
+    TemplateFeatures,
+    most_recent,
+)
+from lm.models.pairs import Pairs, occurring
 from lm.options import option
-from lm.text import Text, Vocabulary
-
-WEIGHTS = 20_000_000  # in θ, unless --max-features says otherwise
-SURVEYED = 200_000  # histories on which a user's function is tried, to list its features
+from lm.text import BOUNDARY, Text, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,14 @@ class LogLinearOptions(NeuralOptions, OrderOptions):
     order: int = 3
     features: tuple[str, ...] = option(
         ("previous", "earlier"),
-        "the previous word, earlier ones, their bag, the previous word's suffixes or its shape",
-        choices=(*features.SETS, "function"),
+        "the sets of features of the history (default: ngrams and skipgrams; endings for words)",
+        choices=(*SETS, "function"),
+    )
+    cache: int = option(
+        0,
+        "favour the tokens among the last so many (default: 300 for words, with no --features)",
+        minimum=0,
+        maximum=MAX_HISTORY,
     )
     max_features: int | None = option(
         None, "keep only the commonest features (default: 20 million weights' worth)", minimum=1
@@ -42,126 +53,208 @@ class LogLinearOptions(NeuralOptions, OrderOptions):
         super().__post_init__()
         if "function" in self.features and len(self.features) > 1:
             raise UserError("a function gives all the features: it cannot be one set of several")
-        if self.features == ("earlier",) and self.order == 2:
-            raise UserError("--features earlier needs an --order of 3 or more")
+        if self.features != ("function",) and not self.templates():
+            raise UserError(f"--features {','.join(self.features)} needs an --order of 3 or more")
 
     def templates(self) -> list[Template]:
-        sets = (features.SETS[name] for name in dict.fromkeys(self.features))
-        return [template for of_history in sets for template in of_history(self.order - 1)]
+        """Those of all the sets. One that is in several comes once."""
+        found = (template for name in self.features for template in SETS[name](self.order - 1))
+        return list({(each.label, each.distances): each for each in found}.values())
 
-    def most(self, vocabulary: Vocabulary) -> int:
-        return self.max_features or max(WEIGHTS // len(vocabulary), 1)
+    def phi(self, vocabulary: Vocabulary) -> Features:
+        """A φ that has no features yet."""
+        if self.features == ("function",):
+            return FunctionFeatures(self.function, vocabulary)
+        return TemplateFeatures(self.templates(), vocabulary)
 
 
 class LogLinear(WindowModel):
-    """θ is (features, V), and `names` says which feature each of its rows is."""
+    """p(w | h) ∝ exp(b_w + Σ_f θ_{f,w} φ_f(h) + cache(w, h))
+
+    θ is a vector, with a weight for each of the `pairs` (f, w). If w is among the last `cache`
+    tokens, and j have come since, cache(w, h) is α_w + δ_j. If not, it is 0.
+    """
 
     name = "loglinear"
-    equation = "p(w | h) ∝ exp(b_w + θ_w · φ(h))"
+    equation = "p(w | h) ∝ exp(b_w + θ_w · φ(h) + cache(w, h))"
     Options = LogLinearOptions
+    usual_optimizer = "adagrad"
 
     def __init__(
         self,
         vocabulary: Vocabulary,
         unit: str = "line",
         options: Any = None,
-        names: list[str] | None = None,
+        phi: Features | None = None,
+        pairs: Pairs | None = None,
     ) -> None:
+        """Only a text can tell which features and pairs there are: see `for_text`."""
         options = options or LogLinearOptions()
-        self.names = names or features.template_names(
-            options.templates(), vocabulary, options.most(vocabulary)
-        )
+        self.phi = phi or options.phi(vocabulary)
+        self.pairs = pairs or Pairs.every(0, len(vocabulary))
         super().__init__(vocabulary, unit, options)
-        row_of = {name: row for row, name in enumerate(self.names)}
-        self.phi: features.FunctionFeatures | features.TemplateFeatures
-        if options.features == ("function",):
-            self.phi = features.FunctionFeatures(options.function, vocabulary, row_of)
-        else:
-            self.phi = features.TemplateFeatures(options.templates(), vocabulary, row_of)
 
     def build(self) -> None:
-        self.theta = mg.nn.Parameter(mg.zeros(len(self.names), self.V))
+        self.theta = mg.nn.Parameter(mg.zeros(len(self.pairs)))
         self.b = self.new_bias(self.V)
+        if self.options.cache:
+            self.alpha = mg.nn.Parameter(mg.zeros(self.V))
+            self.delta = mg.nn.Parameter(mg.zeros(self.options.cache))
 
-    def inputs_for(self, history: np.ndarray) -> np.ndarray:
-        return self.phi(history)
+    def forward(self, history: np.ndarray) -> mg.Tensor:
+        def summed(weights: mg.Tensor, which: np.ndarray, cells: np.ndarray) -> mg.Tensor:
+            """(batch, V) zeros, with weights[which] added at the cells, numbered row by row."""
+            return mg.sparse_matvec(weights, cells, which, len(history) * self.V).reshape(
+                -1, self.V
+            )
 
-    def forward(self, active: np.ndarray) -> mg.Tensor:
-        """θ · φ(h) is the sum of the rows of θ that `active` (batch, features) lists.
-
-        Multiplying by φ, which is mostly zeros, would turn a weight of -inf into NaN.
-        """
-        logits = self._rows(active[:, 0])
-        for j in range(1, active.shape[1]):
-            logits = logits + self._rows(active[:, j])
+        rows, features = self.phi(history[:, 1 - self.options.order :])
+        pairs, sizes = self.pairs.of(features)
+        logits = summed(
+            self.theta, pairs, np.repeat(rows * self.V, sizes) + self.pairs.words[pairs]
+        )
+        if self.options.cache:
+            rows, words, ages = most_recent(history[:, -self.options.cache :])
+            cells = rows * self.V + words
+            logits = logits + summed(self.alpha, words, cells) + summed(self.delta, ages, cells)
         return logits if self.b is None else logits + self.b
 
-    def _rows(self, feature: np.ndarray) -> mg.Tensor:
-        if self.options.features != ("function",):  # then every history has every feature
-            return mg.embedding(self.theta, feature)
-        present = feature != features.ABSENT
-        return mg.where(present[:, None], mg.embedding(self.theta, feature * present), 0.0)
-
-    def label(self, index: int, table: mg.Tensor | None) -> str:
-        return self.names[index] if table is self.theta else super().label(index, table)
-
-    def step_memory(self, rows: int, length: int) -> int:
-        """The loss holds two float32 arrays (rows, V), and so does each feature of the sum."""
-        active = self.phi(self.start()).shape[1]
-        return 8 * rows * self.V * (active + 1)
-
-    @classmethod
-    def default_options(cls, task: Task) -> Settings:
-        if task.words and "function" not in task.given:
-            return {"order": 3, "features": ("previous", "earlier", "suffixes", "shape")}
-        return {"order": 3 if task.words else 6}
-
-    @classmethod
-    def default_training(cls, task: Task, usual: Settings) -> Settings:
-        return usual | {"batch": 2 * usual["batch"], "lr": 0.02 if task.size < 300_000 else 0.01}
+    @property
+    def window(self) -> int:
+        return max(self.options.order - 1, self.options.cache)
 
     @classmethod
     def for_text(cls, vocabulary: Vocabulary, text: Text, options: Any) -> Self:
-        """Only the text can tell which features a user's function has."""
-        if options.features != ("function",):
-            return super().for_text(vocabulary, text, options)
-        if options.function is None:
+        """A model with the features and the pairs that occur in the text."""
+        if options.features == ("function",) and options.function is None:
             raise UserError("--features function is for Python: lm.train(..., features=function)")
-        positions = np.linspace(0, len(text) - 1, min(len(text), SURVEYED)).round().astype(int)
-        surveyed = histories(text, positions, options.order - 1)
-        found = features.FunctionFeatures(options.function, vocabulary, {}).names(surveyed)
-        names = features.function_names(found, options.most(vocabulary))
-        if not names:
+        phi, n = options.phi(vocabulary), options.order
+        # The histories, the tables of their values, and a few numbers for each pair that is found:
+        each = [7 + len(t.distances) / 2 for t in getattr(phi, "templates", ())]
+        advice = "Choose a lower --order or fewer --features"
+        check_memory(4 * len(text) * (4 * n + sum(each)), "finding the features", advice)
+        history = histories(text, np.arange(len(text)), n - 1)
+        phi.collect(history)
+        if not len(phi):
             raise UserError(f"the feature function found no features in {text.name}")
-        model = cls(vocabulary, text.unit, options, names)
+        pairs = occurring(phi, history, text.ids, len(vocabulary), options.max_features)
+        model = cls(vocabulary, text.unit, options, phi, pairs)
         model.start_as_unigram(text)
         return model
 
     @classmethod
     def from_bigram(cls, bigram: LanguageModel) -> Self:
         """The same model as a counted bigram: φ is one-hot, and θ holds log p(w | previous)."""
-        if bigram.name != "ngram" or bigram.options.order != 2:
+        if not bigram.counted or bigram.options.order != 2:
             raise UserError("only a counted model of order 2 converts to a log-linear model")
+        if bigram.deficient:
+            raise UserError("a log-linear model always sums to 1, and this bigram may not")
         V = len(bigram.vocabulary)
-        options = LogLinearOptions(order=2, features=("previous",), max_features=V, bias=False)
-        model = cls(bigram.vocabulary, bigram.unit, options)
-        table, _ = bigram.advance(bigram.select(bigram.start(), np.zeros(V, int)), np.arange(V))
-        model.theta = mg.nn.Parameter(mg.tensor(table.astype(np.float64)))
+        options = LogLinearOptions(order=2, features=("previous",), bias=False)
+        phi, previous = options.phi(bigram.vocabulary), np.arange(V)
+        phi.collect(previous[:, None])
+        previous = previous[phi(previous[:, None])[1].argsort()]  # in the order of their features
+        table, _ = bigram.advance(bigram.select(bigram.start(), np.zeros(V, int)), previous)
+        model = cls(bigram.vocabulary, bigram.unit, options, phi, Pairs.every(V, V))
+        model.theta = mg.nn.Parameter(mg.tensor(table.astype(np.float64).ravel()))
         model.markers, model.fingerprint = bigram.markers, bigram.fingerprint
         return model
 
+    # The defaults of `lm train`
+
+    @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        if task.given.keys() & {"features", "function"}:
+            return {"order": 3 if task.words else 6}
+        if task.words:
+            return {"order": 5, "features": ("ngrams", "skipgrams", "endings"), "cache": 300}
+        return {"order": 6, "features": ("ngrams", "skipgrams")}
+
+    @classmethod
+    def default_training(cls, task: Task, usual: Settings) -> Settings:
+        """Adagrad, with a Gaussian prior on the weights: L2 on a loss that is summed over the text.
+
+        Most gradients of a rare pair are tiny, and ε keeps Adagrad from scaling them up to full
+        steps. It is the gradient of a pair that occurs once in a batch, quite unexpected.
+        """
+        given = task.given
+        usual = usual | {"batch": min(usual["batch"], 512)}  # a larger one is slower for each token
+        if given.get("optimizer", cls.usual_optimizer) != cls.usual_optimizer:
+            return usual | {"lr": 0.02}
+        batch = int(given.get("batch") or usual["batch"])
+        steps = float(given.get("steps") or float(given.get("epochs", "inf")) * task.size / batch)
+        return usual | {
+            "optimizer": "adagrad",
+            "lr": 2 * min(steps / 200, 1) ** 0.5,  # a short run has no warm-up to speak of
+            "eps": 1 / batch,
+            # In fine-tuning, the prior would wipe out the pairs that the new text lacks.
+            "weight_decay": 0.0 if "init" in given else float(f"{0.8 / task.size:.2g}"),
+        }
+
+    def undecayed(self) -> list[mg.Tensor]:
+        return [] if self.b is None else [self.b]
+
+    # Looking inside
+
+    def weights_for(self, token: str, context: str = "") -> dict[str, float]:
+        """The weights θ_{f,w} that count for a token after a context, by the name of f."""
+        ids = np.append(self._encode(context), np.int32(BOUNDARY))
+        history = histories(Text(ids, self.unit), np.array([len(ids) - 1]), self.options.order - 1)
+        features = self.phi(history)[1]
+        pairs, sizes = self.pairs.of(features)
+        own = self.pairs.words[pairs] == self.vocabulary.id_of(token)
+        names = map(self.phi.name, np.repeat(features, sizes)[own])
+        return dict(zip(names, self.theta.detach()[pairs[own]].numpy().tolist(), strict=True))
+
+    def label(self, index: int, table: mg.Tensor | None) -> str:
+        if table is self.theta:
+            word = super().label(int(self.pairs.words[index]), None)
+            return f"{self.phi.name(self.pairs.feature_of(index))} → {word}"
+        if self.options.cache and table is self.delta:
+            return f"{index + 1} back"
+        return super().label(index, table)
+
     def describe(self) -> dict[str, Any]:
-        return {"features": len(self.names)}
+        return {"features found": len(self.phi)}
+
+    # Time, memory and files
+
+    def for_job(self, method: Callable, calls: float, shape: tuple[int, ...]) -> Callable:
+        return method
+
+    def compile_summary(self) -> dict[str, Any]:
+        reason = "each batch has its own number of pairs, so only large ops are compiled, singly"
+        return {"compiled": False, "not_compiled_because": reason}
+
+    def size(self) -> int:
+        cache = self.options.cache
+        return len(self.pairs) + self.V * self.options.bias + (cache and self.V + cache)
+
+    def step_memory(self, rows: int, length: int) -> int:
+        """The logits a few times over, and a few indices for each pair of a busy history."""
+        commonest = np.full((1, self.options.order - 1), min(2, self.V - 1))
+        return rows * (24 * self.V + 40 * len(self.pairs.of(self.phi(commonest)[1])[0]))
+
+    def positions_at_once(self) -> int:
+        return min(super().positions_at_once(), 2**28 // self.step_memory(1, 1) + 1)
 
     def arrays(self) -> Arrays:
-        names = np.frombuffer(json.dumps(self.names).encode(), np.uint8)
-        return self.state_dict() | {"names": names, "markers": np.array(self.markers)}
+        return (
+            self.state_dict()
+            | self.phi.arrays()
+            | self.pairs.arrays()
+            | {"markers": np.array(self.markers)}
+        )
 
     @classmethod
     def from_arrays(cls, vocabulary: Vocabulary, unit: str, options: Any, arrays: Arrays) -> Self:
-        arrays = dict(arrays)
-        model = cls(vocabulary, unit, options, json.loads(arrays.pop("names").tobytes()))
-        model.markers = bool(arrays.pop("markers"))
+        phi = options.phi(vocabulary).load(arrays)
+        model = cls(vocabulary, unit, options, phi, Pairs.from_arrays(arrays))
+        model.markers = bool(arrays["markers"])
         model.astype(arrays["theta"].dtype)  # float64 if it was converted from a bigram
-        model.load_state_dict(arrays)
+        model.load_weights(arrays)
         return model
+
+    @classmethod
+    def to_resume(cls, vocabulary: Vocabulary, text: Text, options: Any, arrays: Arrays) -> Self:
+        return cls.from_arrays(vocabulary, text.unit, options, arrays)

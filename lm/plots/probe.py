@@ -69,9 +69,7 @@ def _unfrozen(model: NeuralModel) -> Iterator[None]:
 
 def probe_rows(model: NeuralModel, ids: np.ndarray) -> Pass:
     """Probe a causal model on ids (rows, time). A fixed window reads the end of each row."""
-    if isinstance(model, WindowModel):
-        return probe(model, model.inputs_for(last_window(model, ids)))
-    return probe(model, ids)
+    return probe(model, last_window(model, ids))
 
 
 def last_window(model: NeuralModel, ids: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ SPEED = 4e10  # about how many weights two cores apply to tokens in a second of 
 OTHER_OPTIMIZERS = {
     "adam": {"weight_decay": 0.0},
     "sgd": {"lr": 0.3, "weight_decay": 0.0, "clip": 1.0},
+    "adagrad": {"lr": 0.1, "weight_decay": 0.0},
     "adadelta": {"lr": 1.0, "weight_decay": 0.0},
 }
 
@@ -74,14 +75,16 @@ def choose(
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
     if "dim" in sizes and words and options.dim < 100:
         chosen["init_scale"] = round(options.dim**-0.5, 2)
-    ours = train.optimizer in OPTIMIZERS
-    chosen |= OTHER_OPTIMIZERS.get(str(train.optimizer), {}) if ours else own_defaults(train)
+    if train.optimizer not in OPTIMIZERS:
+        chosen |= own_defaults(train)
+    elif "optimizer" in given and train.optimizer != family.usual_optimizer:
+        chosen |= OTHER_OPTIMIZERS.get(str(train.optimizer), {})
 
     network = init or _build(family, vocabulary, chosen | given)
     if (context := network and network.context_limit()) and text.unit == "stream":
         chosen |= _whole_windows(chosen, context, train.length, trained=init is not None)
     if init:
-        chosen["lr"] = _fine_tuning_rate(chosen["lr"], init, train)
+        chosen["lr"] = _fine_tuning_rate(chosen["lr"], init, given)
 
     step = (train.batch or chosen["batch"]) * (train.length or chosen.get("length", 1))
     per_minute = 60 * SPEED / _token_cost(network, vocabulary)  # tokens
@@ -108,9 +111,10 @@ def _whole_windows(chosen: Settings, context: int, length: int | None, trained: 
     return {"length": length, "batch": max(chosen["batch"] * chosen["length"] // length, 1)}
 
 
-def _fine_tuning_rate(usual: float, init: NeuralModel, train: TrainOptions) -> float:
+def _fine_tuning_rate(usual: float, init: NeuralModel, given: Settings) -> float:
     """Adam moves every weight by about the rate, so a large model needs a lower one still."""
-    most = 8000 / init.parameter_count if train.optimizer in ("adam", "adamw") else usual
+    adam = given.get("optimizer", init.usual_optimizer) in ("adam", "adamw")
+    most = 8000 / init.parameter_count if adam else usual
     return float(f"{min(FINE_TUNING_SHARE * usual, most):.2g}")
 
 
@@ -137,7 +141,7 @@ def _tokens_within(train: TrainOptions, step: int, epoch: int, minute: float) ->
 def _token_cost(network: NeuralModel | None, vocabulary: Vocabulary) -> int:
     """The cost of training on one token, in the unit of SPEED: about the number of parameters."""
     if network is None or isinstance(network, LogLinear):
-        return 1000 * len(vocabulary)  # it only adds rows, but is limited by memory's speed
+        return 400_000 + 500 * len(vocabulary)  # it is limited by the speed of memory
     return max(network.parameter_count, 100_000)
 
 

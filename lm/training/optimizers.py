@@ -17,14 +17,18 @@ def make_optimizer(model: NeuralModel, options: TrainOptions) -> mg.optim.Optimi
         optimizer = own_class(options.optimizer)(parameters, **rate)
     elif options.optimizer == "sgd":
         optimizer = mg.optim.SGD(parameters, momentum=options.beta1, **rate)
+    elif options.optimizer == "adagrad":
+        optimizer = mg.optim.Adagrad(parameters, **rate)
     elif options.optimizer == "adadelta":
         optimizer = mg.optim.Adadelta(parameters, **rate)
     else:
         adam = mg.optim.AdamW if options.optimizer == "adamw" else mg.optim.Adam
         optimizer = adam(parameters, betas=(options.beta1, options.beta2), **rate)
-    # Weight decay would pull the output's bias away from the unigram, and a norm's gain towards 0.
-    vectors = {p for name, p in model.named_parameters() if p.ndim < 2 or name.endswith(".b")}
-    optimizer.weight_decay, optimizer.no_decay = options.weight_decay or 0.0, vectors
+    if options.eps is not None:
+        if not hasattr(optimizer, "eps"):
+            raise UserError(f"{type(optimizer).__name__} has no --eps")
+        vars(optimizer)["eps"] = options.eps
+    optimizer.weight_decay, optimizer.no_decay = options.weight_decay or 0.0, set(model.undecayed())
     return optimizer
 
 

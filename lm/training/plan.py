@@ -47,7 +47,11 @@ class Plan:
 
     def build_model(self, device: str | None) -> NeuralModel:
         """A model with its first weights, or the last ones of a run that is finished."""
-        model = self.pretrained.build(self.family, self.data, self.options)
+        if self.saved and self.pretrained.model is None:
+            data, arrays = self.data, self.saved.arrays
+            model = self.family.to_resume(data.vocabulary, data.train, self.options, arrays)
+        else:
+            model = self.pretrained.build(self.family, self.data, self.options)
         try:
             model = model if device is None else model.to(device)
         except (RuntimeError, ValueError) as error:

@@ -6,7 +6,7 @@ from lm.models.base import LanguageModel
 from lm.options import BaseOptions, option
 from lm.text import TextOptions
 
-OPTIMIZERS = ("adamw", "adam", "sgd", "adadelta")
+OPTIMIZERS = ("adamw", "adam", "sgd", "adagrad", "adadelta")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class TrainOptions(BaseOptions):
     beta2: float = option(
         0.99, "Adam's decay of the mean squared gradient; 0.9999 for words", minimum=0, below=1
     )
+    eps: float | None = option(None, "ε, which keeps an optimizer's divisor above 0", above=0)
     clip: float | None = option(None, "the largest norm of the gradient; 0 for no limit", minimum=0)
     average: float = option(
         0.0, "keep a moving average of the weights, with a decay such as 0.999", minimum=0, below=1

@@ -166,6 +166,7 @@ INDICES = {
 for kind, index in INDICES.items():
     add(f"getitem-{kind}", lambda x, index=index: x[index], CUBE)
 add("scatter", lambda x: indexing.scatter(x, prepare_index(TARGETS - 1, x.array), (5, 4)), MATRIX)
+add("sparse_matvec", lambda x: indexing.sparse_matvec(x, [0, 2, 2, 0], [1, 1, 3, 1], 3), (5,))
 add("identity", shapes.identity, MATRIX)
 add("reshape", shapes.reshape, MATRIX, shape=(2, -1))
 add("transpose", shapes.transpose, MATRIX)

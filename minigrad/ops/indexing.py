@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from minigrad.backend import Array, raw
 from minigrad.core.indexing import Sparse, checked_ids, dense
 from minigrad.core.operation import movement
@@ -73,3 +75,35 @@ def _embedding(table: Array, ids: Array) -> Array:
 @_embedding.backward
 def _(grad: Array, out: Array, table: Array, ids: Array) -> Any:
     return spread(grad, (raw(ids),), table.shape)
+
+
+def sparse_matvec(x: Array, rows: Any, columns: Any, size: int) -> Array:
+    """A @ x (size,), for a sparse matrix A that has a 1 at each (rows[k], columns[k]).
+
+    So x[columns[k]] is added to y[rows[k]]. An entry that is listed twice counts twice.
+    """
+    if x.ndim != 1:
+        raise ValueError(f"sparse_matvec: x must be a vector, not {x.shape}")
+    rows = checked_ids(rows, size, "sparse_matvec: the rows")
+    columns = checked_ids(columns, len(x), "sparse_matvec: the columns")
+    if rows.ndim != 1 or rows.shape != columns.shape:
+        shapes = f"{rows.shape} and {columns.shape}"
+        raise ValueError(f"sparse_matvec: rows and columns must both be (entries,), not {shapes}")
+    return _sparse_matvec(x, rows, columns, size)
+
+
+@Traits(title="sparse product", ids="columns")
+@movement
+def _sparse_matvec(x: Array, rows: Array, columns: Array, size: int) -> Array:
+    """y = scatter(x[columns], [rows])
+
+    ∂L/∂x = scatter(g[rows], [columns])
+    """
+    y = np.zeros_like(x, shape=(size,))
+    np.add.at(y, rows, x.take(columns))
+    return y
+
+
+@_sparse_matvec.backward
+def _(grad: Array, out: Array, x: Array, rows: Array, columns: Array, size: int) -> Array:
+    return _sparse_matvec(grad, raw(columns), raw(rows), len(x))  # Aᵀ @ g

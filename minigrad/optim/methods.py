@@ -67,6 +67,23 @@ class AdamW(Adam):
         super().__init__(*args, weight_decay=weight_decay, **options)
 
 
+class Adagrad(Optimizer):
+    """Duchi, Hazan and Singer (2011): G sums g², so a seldom used weight keeps long steps."""
+
+    state_names = ("G",)
+
+    def __init__(
+        self, parameters: Iterable[Any], lr: float = 0.01, eps: float = 1e-10, **decay: Any
+    ) -> None:
+        super().__init__(parameters, lr, **decay)
+        check_range(eps=eps)
+        self.eps = eps
+
+    def update(self, w: Array, g: Array, state: State) -> Array:
+        state.G = state.G + g**2
+        return w - self.lr * g / (np.sqrt(state.G) + self.eps)
+
+
 class Adadelta(Optimizer):
     """Zeiler (2012), algorithm 1: v estimates the mean of g², and u that of the squared steps."""
 

@@ -36,7 +36,11 @@ def train(name, steps, device="cuda", **settings):
     return standin.counts.copy(), [loss.item() for loss in losses], model
 
 
-@pytest.mark.parametrize("name", NEURAL)
+def test_loglinear_trains_op_by_op_as_it_does_on_the_cpu():
+    np.testing.assert_allclose(train("loglinear", 5)[1], train("loglinear", 5, "cpu")[1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in NEURAL if name != "loglinear"])
 def test_a_step_is_one_upload_one_graph_and_one_wait(name):
     counts, losses, model = train(name, 12, clip=1.0)
     assert model.compilation.summary()["compiled"], model.compilation.summary()

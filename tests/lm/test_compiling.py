@@ -32,6 +32,7 @@ class Own(lm.SequenceModel):
 
 
 NEURAL = [family for family in MODELS.values() if issubclass(family, NeuralModel)]
+NEURAL.remove(lm.LogLinear)  # the sizes of its arrays depend on the batch's tokens
 
 
 @pytest.fixture(autouse=True)

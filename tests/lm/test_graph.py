@@ -11,7 +11,7 @@ import lm
 import minigrad as mg
 from lm.cli import main
 from lm.models import MODELS, NeuralModel
-from lm.text import Vocabulary
+from lm.text import Text, Vocabulary
 from tests.minigrad.pictures import (
     numbers_in,
     on_a_slide,
@@ -28,7 +28,9 @@ NEURAL = [name for name, family in MODELS.items() if issubclass(family, NeuralMo
 
 def untrained(name, **options):
     family = MODELS[name]
-    return family(Vocabulary(["I", "love", "food"]), "line", family.Options(**options))
+    vocabulary = Vocabulary(["I", "love", "food"])
+    text = Text.from_string("I love food", vocabulary, "line")
+    return family.for_text(vocabulary, text, family.Options(**options))
 
 
 @pytest.mark.parametrize("after", [False, True])

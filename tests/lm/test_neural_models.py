@@ -8,9 +8,8 @@ import pytest
 import lm
 import minigrad as mg
 from lm.errors import UserError
-from lm.models import MODELS, LogLinear, NeuralModel, NGram
+from lm.models import MODELS, NeuralModel
 from lm.models.base.layers import ACTIVATIONS
-from lm.models.features import word_shape
 from lm.text import BOUNDARY, Text, Vocabulary
 from lm.training import Batches
 
@@ -23,7 +22,8 @@ IDS = RNG.integers(2, 7, 40).astype(np.int32)
 def build(name, unit="stream", vocabulary=VOCABULARY, **options):
     """A float64 model in which no weight is zero."""
     family, rng = MODELS[name], np.random.default_rng(1)
-    model = family(vocabulary, unit, family.Options(**options)).astype(np.float64)
+    text = Text(np.append(IDS % len(vocabulary), np.int32(BOUNDARY)), unit)
+    model = family.for_text(vocabulary, text, family.Options(**options)).astype(np.float64)
     model.load_state_dict({k: rng.normal(0, 0.5, s) for k, s in model.blocks().items()})
     return model
 
@@ -207,7 +207,7 @@ def spy_on_reading(model, monkeypatch):
     ("name", "options"),
     [
         ("bengio", {}),
-        ("loglinear", {}),
+        ("loglinear", {"cache": 6}),
         ("lstm", {}),
         ("transformer", {"span": 3}),
         ("transformer", {"span": 5, "positions": "learned"}),
@@ -320,52 +320,3 @@ def test_tying_projects_only_where_the_sizes_differ():
 def test_impossible_shapes_are_refused(name, options, message):
     with pytest.raises(UserError, match=message):
         build(name, **options)
-
-
-@pytest.mark.parametrize("smoothing", ["none", "add-k", "kneser-ney"])
-def test_a_counted_bigram_converts_with_identical_probabilities(smoothing, tmp_path):
-    bigram = lm.train("ngram", ["a b a c", "b b"], order=2, smoothing=smoothing)
-    model = lm.load(LogLinear.from_bigram(bigram).save(tmp_path / "model.safetensors"))
-    for context in ["", "a", "b", "a c", "z"]:
-        np.testing.assert_allclose(model.distribution(context), bigram.distribution(context), 1e-12)
-    for line in ["a b", "c c", "z a"]:
-        assert model.evaluate([line]).loss == pytest.approx(bigram.evaluate([line]).loss, rel=1e-12)
-
-
-def test_a_table_of_counts_converts_too(tmp_path):
-    (tmp_path / "counts.tsv").write_text("\tx\ty\nx\t1\t3\ny\t2\t0\n")
-    model = LogLinear.from_bigram(NGram.from_table(tmp_path / "counts.tsv"))
-    assert model.prob("y", "x") == pytest.approx(3 / 4)
-    assert model.prob("y", "y") == 0
-    assert model.score("x y x").probability == pytest.approx(3 / 4)
-
-
-def test_loglinear_features_add_their_rows():
-    vocabulary = Vocabulary(["Walked", "far"])
-    model = build("loglinear", "line", vocabulary, features="previous,bag,suffixes,shape")
-    on = ["word-1=Walked", "bag=Walked", "bag=<s>", "shape=Xx"]
-    on += ["suffix1=d", "suffix2=ed", "suffix3=ked"]
-    p = model.state_dict()
-    logits = p["b"] + sum(p["theta"][model.names.index(name)] for name in on)
-    np.testing.assert_allclose(model.distribution("Walked"), softmax(logits))
-    assert word_shape("McCoy-22") == "XxXx-0"
-
-
-def test_rare_features_share_a_row():
-    model = build("loglinear", order=2, max_features=4)
-    np.testing.assert_array_equal(model.distribution("d"), model.distribution("e"))
-    assert not np.allclose(model.distribution("a"), model.distribution("e"))
-
-
-def test_a_users_feature_function(tmp_path):
-    def repeated(history):
-        return ["repeat"] if history[0] == history[1] != "<s>" else []
-
-    lines = ["a a x", "b b x", "a b y", "b a y"] * 20
-    model = lm.train("loglinear", lines, features=repeated, order=3, steps=100, lr=0.2)
-    assert model.names == ["repeat"]
-    assert model.prob("x", "b b") > 0.9 > 0.1 > model.prob("x", "a b")
-    path = model.save(tmp_path / "model.safetensors")
-    assert lm.load(path, features=repeated).prob("x", "a a") == model.prob("x", "a a")
-    with pytest.raises(UserError, match="features=function"):
-        lm.load(path).prob("x", "a a")

@@ -110,7 +110,7 @@ def test_a_licence_at_the_end_does_not_pick_the_weights():
     assert lm.train("bengio", lines, steps=100, lr=0.05).record["valid"]["perplexity"] < 2.6
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "adadelta"])
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "adagrad", "adadelta"])
 def test_each_optimizer_learns_at_its_default_rate(optimizer):
     model = lm.train("feedforward", ["a b c d"] * 50, optimizer=optimizer, steps=100)
     assert model.record["valid"]["perplexity"] < 1.5

@@ -13,7 +13,8 @@ from lm.text import BOUNDARY, Text
 SMALL = {"dim": 6, "hidden": 7}
 ZOO = {
     "ngram": {},
-    "loglinear": {"features": "previous,earlier,bag,suffixes,shape", "lr": 0.1},
+    "loglinear": {"features": "previous,earlier,bag,suffixes,shape", "lr": 1.0},
+    "loglinear cached": {"features": "ngrams,skipgrams", "order": 4, "cache": 5, "lr": 1.0},
     "logbilinear": {"dim": 6, "order": 3, "tie": False},
     "logbilinear tied": {"dim": 6, "order": 3, "tie": True},
     "feedforward": SMALL | {"order": 2, "tie": False},

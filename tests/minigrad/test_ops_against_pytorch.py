@@ -122,6 +122,7 @@ TWINS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "cumsum": lambda x, axis=None: x.ravel().cumsum(0) if axis is None else x.cumsum(axis),
     "cummax": lambda x, axis=0: x.cummax(axis).values,
     "getitem-backwards": lambda x: x.flip(-1)[..., ::2],
+    "sparse_matvec": lambda x: x.new_tensor([[0, 2, 0, 0, 0], [0] * 5, [0, 1, 0, 1, 0]]) @ x,
     "scatter": lambda x: x.new_zeros(5, 4).index_add(0, torch.tensor(TARGETS - 1), x),
     "identity": torch.clone,
     "astype": torch.clone,

@@ -43,6 +43,7 @@ class NeuralModel(LanguageModel, mg.nn.Module):
     """A family makes its parameters in `build`, and computes its equation in `forward`."""
 
     Options: ClassVar[type[Any]] = EmbeddingOptions
+    usual_optimizer: ClassVar[str] = "adamw"  # the one that `default_training` has settings for
 
     def __init__(self, vocabulary: Vocabulary, unit: str = "line", options: Any = None) -> None:
         super().__init__(vocabulary, unit, options)
@@ -59,6 +60,11 @@ class NeuralModel(LanguageModel, mg.nn.Module):
         model = construct(cls, vocabulary, text.unit, options)
         model.start_as_unigram(text)
         return model
+
+    @classmethod
+    def to_resume(cls, vocabulary: Vocabulary, text: Text, options: Any, arrays: Arrays) -> Self:
+        """A model into which the weights of a saved run will fit."""
+        return cls.for_text(vocabulary, text, options)
 
     # What a family implements. WindowModel and SequenceModel supply `logits` and `whole`.
 
@@ -91,6 +97,10 @@ class NeuralModel(LanguageModel, mg.nn.Module):
     def default_training(cls, task: Task, usual: Settings) -> Settings:
         """The same for the batch and the optimizer, given those that suit most models."""
         return usual
+
+    def undecayed(self) -> list[mg.Tensor]:
+        """Weight decay would pull the output's bias from the unigram, and a norm's gain to 0."""
+        return [p for name, p in self.named_parameters() if p.ndim < 2 or name.endswith(".b")]
 
     # All training, scoring and sampling go through the next two. They, and so `forward`, can be
     # compiled: the shapes in them depend on their arguments' shapes, never on their values.

@@ -27,10 +27,6 @@ class WindowModel(NeuralModel):
         """n - 1, the number of tokens in a history."""
         return self.options.order - 1
 
-    def inputs_for(self, history: np.ndarray) -> np.ndarray:
-        """What `forward` is given. A model that reads features of the history finds them here."""
-        return history
-
     def logits(self, inputs: Inputs, state: State) -> tuple[mg.Tensor, State]:
         logits = self(inputs)
         check_logits(self, logits, (len(inputs), self.V))
@@ -38,7 +34,7 @@ class WindowModel(NeuralModel):
 
     def batch_at(self, text: Text, positions: np.ndarray) -> Batch:
         """Predict the tokens at `positions`, each from the window before it."""
-        return Batch(self.inputs_for(histories(text, positions, self.window)), text.ids[positions])
+        return Batch(histories(text, positions, self.window), text.ids[positions])
 
     def whole(self, text: Text) -> Batch:
         return self.batch_at(text, np.arange(len(text)))
@@ -66,7 +62,7 @@ class WindowModel(NeuralModel):
         history = np.concatenate([state[:, 1:], ids[:, None]], axis=1)
         if self.unit == "line":
             history = within_line(history)
-        return self.step_log_probs(self.inputs_for(history), None)[0], history
+        return self.step_log_probs(history, None)[0], history
 
     def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return state[rows]

@@ -20,10 +20,13 @@ class Range(NamedTuple):
 
 Space = dict[str, Range | Sequence[Any]]
 
-RATES = {"sgd": Range(0.02, 3.0, log=True), "adadelta": Range(0.1, 5.0, log=True)}
+RATES = {
+    "sgd": Range(0.02, 3.0, log=True),
+    "adagrad": Range(0.02, 3.0, log=True),
+    "adadelta": Range(0.1, 5.0, log=True),
+}
 ADAM_RATES = Range(5e-4, 3e-2, log=True)
 FINE_TUNING_RATES = Range(1e-5, 1e-2, log=True)
-WORD_FEATURES = ("previous,earlier", "previous,earlier,bag", "previous,earlier,suffixes,shape")
 
 
 def propose(trial: Any, family: Family, words: bool, fixed: Settings) -> Settings:
@@ -35,7 +38,9 @@ def propose(trial: Any, family: Family, words: bool, fixed: Settings) -> Setting
     if issubclass(family, NGram):
         chosen = draw(_counted(words, fixed))
         return chosen | draw(_smoothing((chosen | fixed)["smoothing"]))
-    chosen = draw(({} if family.counted else _training(fixed)) | _shape(family, words, fixed))
+    chosen = draw(
+        ({} if family.counted else _training(family, fixed)) | _shape(family, words, fixed)
+    )
     if "dim" in chosen:  # the heads must divide it
         heads = fixed.get("heads", 1)
         chosen["dim"] = math.ceil(chosen["dim"] / heads) * heads
@@ -65,8 +70,8 @@ def _smoothing(name: str) -> Space:
     return {"discount": Range(0.3, 1.0)} if name == "kneser-ney" else {}
 
 
-def _training(fixed: Settings) -> Space:
-    optimizer = fixed.get("optimizer", "adamw")
+def _training(family: Any, fixed: Settings) -> Space:
+    optimizer = fixed.get("optimizer", family.usual_optimizer)
     # Only AdamW's weight decay is decoupled from the gradient. The others need far less of it.
     decay = Range(1e-3, 1.0, log=True) if optimizer == "adamw" else Range(1e-7, 1e-3, log=True)
     adam = FINE_TUNING_RATES if "init" in fixed else ADAM_RATES
@@ -84,14 +89,14 @@ def _shape(family: Family, words: bool, fixed: Settings) -> Space:
         "activation": ("tanh", "relu", "gelu"),
         "width": Range(2, 5),
         "pool": ("last", "last+max", "last+mean"),
-        "features": WORD_FEATURES if words else WORD_FEATURES[:2],
+        "cache": (0, 30, 100, 300) if words else (),
     }
     own = specs(family.Options)
     unused = {
         "layers": any(isinstance(v, list) and len(v) > 1 for v in fixed.values()),  # one a layer
         "hidden": "heads" in own,  # a transformer's follows from --dim
         "pool": fixed.get("bare"),
-        "features": "function" in fixed,
+        "cache": "features" in fixed or "function" in fixed,
     }
     space = {name: values for name, values in space.items() if name in own and not unused.get(name)}
     ours = {(name, s.help) for cls in MODELS.values() for name, s in specs(cls.Options).items()}

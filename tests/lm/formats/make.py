@@ -22,7 +22,8 @@ if __name__ == "__main__":
     scores = {f"version-{VERSION}-bpe.safetensors": subwords.score("we love zebra food").log_prob}
     subwords.save(folder / next(iter(scores)))
     causal = [small(name) for name, family in lm.MODELS.items() if family.causal]
-    for model in [lm.mix(causal, weights=[1] * len(causal)), small("birnn")]:
+    mixture = lm.mix(causal, weights=[1] * len(causal))
+    for model in [mixture, small("birnn"), small("loglinear")]:
         path = model.save(folder / f"version-{VERSION}-{model.name}.safetensors")
         scores[path.name] = model.score("we love zebra food").log_prob
     (folder / f"version-{VERSION}.json").write_text(json.dumps(scores, indent=2) + "\n", "utf-8")
