@@ -48,11 +48,12 @@ def outlasting_launcher(write: Callable[[], None]) -> None:
         with quiet, contextlib.suppress(OSError):
             if (child := os.fork()) == 0:
                 try:
-                    os.setsid()
                     write()
                     os._exit(0)
                 finally:
                     os._exit(1)
+            with contextlib.suppress(OSError):  # it may be done already
+                os.setpgid(child, child)
             if os.waitpid(child, 0)[1] == 0:
                 return
     write()  # if the child failed, this meets the same error and raises it
