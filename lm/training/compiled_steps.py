@@ -13,6 +13,7 @@ STEPS_A_SECOND = 100  # a guess, for a budget of time
 class CompiledSteps:
     def __init__(self, model: NeuralModel, step: Callable) -> None:
         self.model, self.step = model, step
+        model.compilation.step = step
         self.chosen: dict[tuple, Callable] = {}
         self.calls: dict[tuple, float] | None = None  # how many of each shape, if that is known
 
@@ -24,6 +25,6 @@ class CompiledSteps:
     def for_shape(self, shape: tuple) -> Callable:
         """The function to call on a batch whose targets have this shape."""
         if shape not in self.chosen:
-            calls = math.inf if self.calls is None else self.calls.get(shape, 0)
+            calls = math.inf if self.calls is None else self.calls.get(shape, 1)
             self.chosen[shape] = self.model.for_job(self.step, calls, shape)
         return self.chosen[shape]

@@ -75,6 +75,9 @@ def test_commands_say_whether_they_compiled(tmp_path, monkeypatch, capsys):
     (tmp_path / "text").write_text("\n".join(LINES * 3))
     train = "train feedforward text --unit stream --dim 4 --hidden 4 -o m --force"
     assert "too small" in run(f"{train} --steps 5") and "too small" in run("score m a")
+    (tmp_path / "long").write_text("\n".join(LINES * 60))
+    scored = "train rnn text --unit stream --valid long --dim 4 --hidden 4 --steps 1 -o scored"
+    assert "too small" in run(scored) and run("eval scored long") is True
     assert "switched off" in run(f"{train} --steps 420 --no-compile")
     assert run(f"{train} --steps 420") is run("sample m --length 500") is True
     assert "switched off" in run("sample m --length 500 --no-compile")

@@ -17,6 +17,7 @@ class Compilation:
     def __init__(self) -> None:
         self.functions: dict[Callable, Any] = {}
         self.decoder: Callable | None = None  # what was chosen for reading token by token
+        self.step: Callable | None = None  # a trainer's, if there is one
 
     def choose(self, method: Callable, calls: float, shape: tuple, parameters: int) -> Callable:
         """The method, in the form that suits so many calls on (rows,) or (rows, time) ids."""
@@ -32,8 +33,13 @@ class Compilation:
         return Compilation, ()  # a copy of a model compiles its own methods
 
     def summary(self) -> dict[str, Any]:
-        """For `--json`: whether generated code did the work, and if not, why."""
-        reports = [function.report() for function in self.functions.values()]
+        """For `--json`: whether generated code did the work, and if not, why.
+
+        After training, that work is the step, whatever became of the validation.
+        """
+        reports = [
+            f.report() for method, f in self.functions.items() if self.step in (None, method)
+        ]
         if any(report.compiled for report in reports):
             return {"compiled": True, "not_compiled_because": None}
         reasons = [report.reason or "compiling was switched off" for report in reports]
