@@ -70,7 +70,8 @@ def choose(
     chosen = family.default_training(task, usual_training(task, window)) | shape
 
     # A model that is made narrower than usual needs larger steps, and less dropout.
-    sizes = [key for key in ("dim", "hidden") if key in given and key in shape]
+    widths = ("hidden",) if "embeddings" in given else ("dim", "hidden")  # vectors are often short
+    sizes = [key for key in widths if key in given and key in shape]
     narrowed = min([1.0] + [float(np.min(getattr(options, key))) / shape[key] for key in sizes])
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
     if "dim" in sizes and words and options.dim < 100:

@@ -42,7 +42,8 @@ def train(
 
     `text` is a file, a folder, a corpus, a list of Paths or a list of lines; left out, the built-in
     text. `vocab` is a vocabulary to use in place of its own: a list of tokens, a model, or a file.
-    `keywords` are the flags of `lm train`: TextOptions, the model's Options and TrainOptions.
+    `keywords` are the flags of `lm train`: TextOptions, the model's Options and TrainOptions,
+    among them `init`, a model or its file to fine-tune.
     With `output` (a path, or True for a free name) the run is saved as it goes. `model.record`
     says how it went. Ctrl-C raises `Interrupted`, and a loss that blows up `Diverged`; each has
     the model as it then stood.

@@ -14,6 +14,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -101,3 +102,9 @@ class SlidingModel(SequenceModel):
     def expect(self, steps: int, rows: int = 1) -> None:
         """A cache that grows would need a program for each length, so it is read plainly."""
         super().expect(0 if self.context_limit() else steps, rows)
+
+    def compile_summary(self) -> dict[str, Any]:
+        summary = super().compile_summary()
+        if self.context_limit() and self.compilation.decoder and not summary["compiled"]:
+            summary["not_compiled_because"] = "with learned positions, the cache keeps growing"
+        return summary

@@ -41,7 +41,12 @@ class ParallelTrainer(Trainer):
 
     def __init__(self, model: NeuralModel, options: TrainOptions | None = None) -> None:
         super().__init__(model, options)
-        job = (model.name, model.options.to_dict(), options, model.record.get("checksum"))
+        job = (
+            model.name,
+            model.options.to_dict(),
+            self.options.to_dict(),
+            model.record.get("checksum"),
+        )
         if job != self.group.broadcast(job):
             raise UserError("its text or its options differ from rank 0's; give all the same")
         model.load_state_dict(self.group.broadcast(model.state_dict()))
