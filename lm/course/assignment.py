@@ -40,13 +40,34 @@ def title(name: str) -> str:
 
 def find_assignment(name: FilePath) -> Assignment:
     """One of ours by its name, or an instructor's own by its folder."""
-    folder = FOLDER / name if name in NAMES else Path(name).expanduser()
+    if name in NAMES:
+        return _built_in(str(name))
+    folder = Path(name).expanduser()
     if not folder.is_dir():
         hint = suggest(str(name), NAMES)
         raise UserError(
             f"there is no assignment {str(name)!r}.{hint} Name one of {', '.join(NAMES)}, "
             "or the folder of your own."
         )
+    return _read_assignment(folder)
+
+
+def _built_in(name: str) -> Assignment:
+    """`lm homework rnn --solution` writes ./rnn. Once that is changed, "rnn" could mean either."""
+    ours, local = _read_assignment(FOLDER / name), Path(name)
+    solution, tests = local / ours.file, local / f"test_{ours.file}"
+    is_assignment = (
+        tests.is_file() and solution.is_file() and BEGIN.encode() in solution.read_bytes()
+    )
+    if is_assignment and _read_assignment(local) != ours:
+        raise UserError(
+            f"{name} could be the built-in assignment or the changed one in the folder {name}. "
+            f"Write ./{name} for the folder, or rename it to use the built-in one."
+        )
+    return ours
+
+
+def _read_assignment(folder: Path) -> Assignment:
     tested = [path for path in folder.glob("*.py") if (folder / f"test_{path.name}").is_file()]
     if len(tested) != 1:
         raise UserError(f"{folder} must hold one solution NAME.py with its tests, test_NAME.py")

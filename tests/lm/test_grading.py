@@ -118,6 +118,16 @@ def test_the_instructors_folder_is_an_assignment_itself(tmp_path):
     assert find_assignment(tmp_path) == find_assignment("rnn")
 
 
+def test_a_changed_assignment_is_not_taken_for_the_built_in_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lm.homework("rnn", "rnn", solution=True)
+    assert find_assignment("rnn") == find_assignment("./rnn")
+    write(tmp_path, {"rnn/text.txt": "my own text"})
+    with pytest.raises(lm.UserError, match=r"Write \./rnn for the folder"):
+        find_assignment("rnn")
+    assert find_assignment("./rnn").files["text.txt"] == b"my own text"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
