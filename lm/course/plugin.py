@@ -23,7 +23,7 @@ from lm.course.checks import Check
 from lm.course.importing import describe, import_file
 from lm.course.lines import is_students, quote, trail
 from lm.course.parts import Outcome, Worth, Wrong, out_of
-from lm.course.text import TEXT_FILE, Text
+from lm.course.text import TEXT_FILE, Text, built_in_text
 from lm.tables import Table, visible
 
 
@@ -80,7 +80,9 @@ def check(request: pytest.FixtureRequest) -> Check:
 
 @pytest.fixture
 def text(request: pytest.FixtureRequest, rng: np.random.RandomState) -> Text:
-    return Text(request.path.with_name(TEXT_FILE).read_text("utf-8-sig"), rng)
+    """An instructor's folder need not have a text of its own."""
+    file = request.path.with_name(TEXT_FILE)
+    return Text(file.read_text("utf-8-sig") if file.exists() else built_in_text(), rng)
 
 
 @pytest.hookimpl(wrapper=True)

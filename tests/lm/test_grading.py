@@ -105,6 +105,13 @@ def test_a_handout_runs_under_plain_pytest_and_holds_nothing_else(tiny, tmp_path
     assert b"1/7" in printed.stdout and b"double is not written yet (line 9)" in printed.stdout
 
 
+def test_an_instructors_folder_runs_under_pytest_with_the_built_in_text(tmp_path):
+    reads = "\n@part('both', points=1)\ndef test_text(text):\n    assert text.V > 26\n"
+    write(tmp_path, {"tiny.py": SOLUTION, "test_tiny.py": TESTS + reads})
+    printed = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)
+    assert b"8/8" in printed.stdout
+
+
 @pytest.mark.parametrize("solution", [False, True])
 def test_homework_never_overwrites(tiny, tmp_path, solution):
     before = contents(write(tmp_path, {"tiny.py": "# a week's work"}))
