@@ -112,7 +112,7 @@ class Check:
         got = plain(result[0] if is_pair else result)
         if not (fault := difference(got, answer["result"], "result")):
             return result
-        faults = _faults_by_variable(function, result, answer["variables"]) or [fault]
+        faults = _faults_by_variable(function, result, answer["variables"], is_pair) or [fault]
         matching = [key for key, each in answer["as_if"].items() if not difference(got, each)]
         causes = [f"That is what you would get if {mistake}." for mistake in matching[:1]]
         raise Wrong("\n".join([f"In {_show_call(function, args)}:", *causes, *faults]))
@@ -123,10 +123,14 @@ def _parameters(function: Callable) -> list[str]:
 
 
 def _show_call(function: Callable, args: tuple) -> str:
-    """Arrays appear as their shapes."""
-    shown = [f"<{x.shape} array>" if isinstance(x, np.ndarray) else brief(plain(x)) for x in args]
-    named = [f"{name}={text}" for name, text in zip(_parameters(function), shown, strict=False)]
-    return f"{function.__name__}({', '.join(named)})"
+    named = zip(_parameters(function), map(_show_argument, args), strict=False)
+    return f"{function.__name__}({', '.join(f'{name}={text}' for name, text in named)})"
+
+
+def _show_argument(value: Any) -> str:
+    """An array that is too long to read appears as its shape."""
+    text = brief(plain(value))
+    return f"<{value.shape} array>" if isinstance(value, np.ndarray) and len(text) > 30 else text
 
 
 def _check_list(params: Any, count: int) -> None:
@@ -169,14 +173,20 @@ def _flattened(result: Any) -> Iterator[Any]:
         yield result
 
 
-def _faults_by_variable(function: Callable, result: Any, answers: dict[str, Any]) -> list[str]:
+def _faults_by_variable(
+    function: Callable, result: Any, answers: dict[str, Any], is_pair: bool
+) -> list[str]:
     """Which of the returned variables are wrong, and the lines behind them. It may find none."""
     source, variables = Source(function), _variables(function, result)
-    shared = [name for name in answers if name in variables]
-    faults = {name: difference(plain(variables[name]), answers[name], name) for name in shared}
-    wrong = [source.names().index(name) for name in shared if faults[name]]
-    right = [source.names().index(name) for name in shared if not faults[name]]
-    return [*filter(None, faults.values()), *_look_at(source.suspects(wrong, right))]
+    faults = {
+        source.names().index(name): difference(plain(variables[name]), answer, name)
+        for name, answer in answers.items()
+        if name in variables
+    }
+    right = [i for i, fault in faults.items() if not fault]
+    # Of a pair, only the first is being judged. A wrong gradient beside a loss is another mistake.
+    wrong = {i: f for i, f in faults.items() if f and (not is_pair or source.feeds_first(i))}
+    return [*wrong.values(), *_look_at(source.suspects(wrong, right))]
 
 
 def _look_at(lines: list[str]) -> list[str]:

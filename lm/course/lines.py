@@ -61,6 +61,10 @@ class Source:
         found |= {self.outputs[i].lineno for i in wrong if not self.names()[i]}
         return [quote(self.file, number) for number in sorted(found)] if len(found) <= MOST else []
 
+    def feeds_first(self, output: int) -> bool:
+        """Whether the first output is computed from this one, as from a gate but not a gradient."""
+        return self._feeding(self.outputs[output]) <= self._feeding(self.outputs[0])
+
     def _feeding(self, output: ast.expr) -> set[int]:
         """A backward slice, by the names of variables."""
         needed, lines = _names(output), set()
@@ -82,8 +86,11 @@ def _in_order(body: list[ast.stmt]) -> Iterator[ast.stmt]:
         if not hasattr(statement, "body"):
             yield statement
         elif not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            if isinstance(statement, ast.For):  # its first line sets a variable, and may be wrong
+                yield ast.Assign([statement.target], statement.iter, lineno=statement.lineno)
             inner = [*statement.body, *getattr(statement, "orelse", [])]
-            yield from list(_in_order(inner)) * (1 + isinstance(statement, ast.For | ast.While))
+            for _ in range(2 if isinstance(statement, ast.For | ast.While) else 1):
+                yield from _in_order(inner)
 
 
 def _flattened(node: ast.expr) -> Iterator[ast.expr]:

@@ -10,6 +10,7 @@ import pytest
 import lm
 import minigrad as mg
 from lm.course.assignment import BEGIN, END, FOLDER, NAMES, find_assignment
+from lm.course.checks import Check
 from lm.course.grading import Grader, GradingOptions
 from lm.course.importing import import_file
 from tests.lm.planted import MISTAKES
@@ -47,6 +48,28 @@ def test_planted_mistakes_lose_just_their_own_parts(name, tmp_path):
     faulty = grader.parts[::-2][::-1]
     grade = grader.grade("", with_mistakes(name, faulty, tmp_path / "work.py"))
     assert_only_these_lose(grade, name, faulty)
+
+
+@pytest.mark.parametrize(
+    ("body", "shown", "hidden"),
+    [
+        ("for i in range(1, 3):\n  loss += x[i]\n dx = np.ones(3)", "range(1, 3)", "ones"),
+        ("y = x + 0\n loss = y.mean()\n dx = 0 * y", "loss = y.mean()", "dx"),
+    ],
+)
+def test_feedback_shows_the_lines_behind_a_wrong_loss(tmp_path, body, shown, hidden):
+    def right(x):
+        loss, dx = x.sum(), np.ones(3)
+        return loss, dx
+
+    (file := tmp_path / "total.py").write_text(
+        f"import numpy as np\ndef total(x):\n loss = 0\n {body}\n return loss, dx\n"
+    )
+    answers, x = [], np.array([1.0, 2.0, 4.0])
+    Check(answers, recording=True).forward(right, x)
+    with pytest.raises(AssertionError, match=r"In total\(x=\[1, 2, 4\]\)") as error:
+        Check(answers, recording=False).forward(import_file(file)[0].total, x)
+    assert shown in str(error.value) and hidden not in str(error.value)
 
 
 @pytest.mark.heavy
