@@ -72,10 +72,11 @@ class Grades:
 
     def __repr__(self) -> str:
         rows = [
-            [each.name, _summary(each), out_of(each.score, each.max_score)]
+            [each.name, _parts_lost(each), out_of(each.score, each.max_score)]
             for each in self.submissions
         ]
-        return str(Table(["submission", "points lost in", "score"], rows, left=2))
+        notes = [f"{each.name}: {note}" for each in self.submissions for note in _headlines(each)]
+        return str(Table(["submission", "points lost in", "score"], rows, left=2, notes=notes))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"submissions": [each.to_dict() for each in self.submissions]}
@@ -87,19 +88,23 @@ class Grades:
         writer.writerow(["name", "score", "max_score", *parts, "notes"])
         for each in self.submissions:
             scores = [each.score, each.max_score, *(part.score for part in each.parts)]
-            notes = " ".join(note.partition("\n")[0] for note in each.notes)
+            notes = " ".join(_headlines(each))
             writer.writerow([_as_text(each.name), *(f"{x:g}" for x in scores), _as_text(notes)])
         return text.getvalue()
 
 
-def _summary(grade: Grade) -> str:
+def _parts_lost(grade: Grade) -> str:
     lost = [part.name for part in grade.parts if part.score < part.max_score]
-    more = f" and {len(lost) - 3} more" * (len(lost) > 3)
-    text = "every part" if len(lost) == len(grade.parts) else ", ".join(lost[:3]) + more
-    notes = [textwrap.shorten(note.partition("\n")[0], 60) for note in grade.notes[:1]]
-    return " ".join([text, *(f"({note})" for note in notes)]).strip()
+    if len(lost) == len(grade.parts):
+        return "every part"
+    return ", ".join(lost[:3]) + (f" and {len(lost) - 3} more" if len(lost) > 3 else "")
+
+
+def _headlines(grade: Grade) -> list[str]:
+    """The first line of each note."""
+    return [note.partition("\n")[0] for note in grade.notes]
 
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run =1+1, and read 007 as 7. An apostrophe in front stops both."""
-    return "'" * bool(cell and not cell[0].isalpha()) + visible(cell)
+    return visible(f"'{cell}" if cell and not cell[0].isalpha() else cell)

@@ -295,3 +295,5 @@ def test_gradescopes_format_and_the_table():
         "output": "<b>dW</b> is wrong",
     }
     assert str(Grades("tiny", 0, [grade])).splitlines()[-1].split() == [r"\x1b[2J", "f", "3.5/5"]
+    noted = Grade("bo", "", parts, ["Line 2 failed.\n  tiny.py, line 2: input()"])
+    assert str(Grades("tiny", 0, [noted])).endswith("3.5/5\n\nbo: Line 2 failed.")
