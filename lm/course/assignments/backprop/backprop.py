@@ -17,7 +17,7 @@ def affine_forward(x: Array, W: Array, b: Array) -> tuple[Array, tuple]:
 
 
 def affine_backward(dout: Array, cache: tuple) -> tuple[Array, Array, Array]:
-    """The gradients by x, W and b."""
+    """The gradients with respect to x, W and b."""
     x, W = cache
     # BEGIN SOLUTION
     dx = dout @ W.T
@@ -36,7 +36,7 @@ def tanh_forward(x: Array) -> tuple[Array, Array]:
 
 
 def tanh_backward(dout: Array, cache: Array) -> Array:
-    """The gradient by x. Write the derivative in terms of out."""
+    """The gradient with respect to x. Write the derivative in terms of out."""
     out = cache
     # BEGIN SOLUTION
     dx = dout * (1 - out**2)
@@ -53,7 +53,7 @@ def sigmoid_forward(x: Array) -> tuple[Array, Array]:
 
 
 def sigmoid_backward(dout: Array, cache: Array) -> Array:
-    """The gradient by x. Write the derivative in terms of out."""
+    """The gradient with respect to x. Write the derivative in terms of out."""
     out = cache
     # BEGIN SOLUTION
     dx = dout * out * (1 - out)
@@ -74,7 +74,7 @@ def softmax_forward(x: Array) -> tuple[Array, Array]:
 
 
 def softmax_backward(dout: Array, cache: Array) -> Array:
-    """The gradient by x. Each x[i, j] affects the whole of row i of out."""
+    """The gradient with respect to x. Each x[i, j] affects the whole of row i of out."""
     out = cache
     # BEGIN SOLUTION
     dx = out * (dout - (dout * out).sum(axis=1, keepdims=True))
@@ -83,7 +83,7 @@ def softmax_backward(dout: Array, cache: Array) -> Array:
 
 
 def cross_entropy(scores: Array, targets: Array) -> tuple[float, Array]:
-    """loss = the mean over i of -log softmax(scores)[i, targets[i]], and its gradient by scores.
+    """loss = the mean over i of -log softmax(scores)[i, targets[i]], and its gradient dscores.
 
     scores is (batch, V), and targets (batch,) holds integers. The loss must stay finite even where
     a target's probability rounds to 0.
@@ -106,7 +106,7 @@ class Node:
     value      an array
     inputs     the nodes that it was computed from. A leaf, such as a parameter, has none
     backward   backward(dout) gives a tuple, with a gradient for each input. A leaf has None
-    grad       the gradient of the loss by the value. It starts as zeros
+    grad       the gradient of the loss with respect to the value. It starts as zeros
     """
 
     def __init__(self, value: Array, inputs: tuple = (), backward: Any = None) -> None:
@@ -145,7 +145,7 @@ def topological_order(root: Node) -> list[Node]:
 
 
 def backpropagate(root: Node, dout: Array) -> None:
-    """Given dout, the gradient of the loss by root, fill in .grad for every node of its graph.
+    """Given dout, the gradient of the loss with respect to root, fill in every node's .grad.
 
     Call each node's backward just once, when its own gradient is complete.
     """

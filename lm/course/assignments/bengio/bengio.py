@@ -39,7 +39,7 @@ def embed_forward(M: Array, histories: Array) -> tuple[Array, tuple]:
 
 
 def embed_backward(dout: Array, cache: tuple) -> Array:
-    """The gradient by M. A token may occur many times in a batch, and even in one history."""
+    """The gradient with respect to M. A token may recur in a batch, and even in one history."""
     M, histories = cache
     # BEGIN SOLUTION
     dM = np.zeros_like(M)
@@ -60,10 +60,10 @@ def scores_forward(
 
 
 def scores_backward(dout: Array, cache: tuple) -> tuple[Array, ...]:
-    """The gradients by x, T, u, W, b and A."""
+    """The gradients with respect to x, T, u, W, b and A."""
     x, T, W, A, h = cache
     # BEGIN SOLUTION
-    da = (dout @ W.T) * (1 - h**2)  # by the input of tanh
+    da = (dout @ W.T) * (1 - h**2)  # with respect to the input of tanh
     dx = dout @ A.T + da @ T.T
     dT = x.T @ da
     du = da.sum(axis=0)
@@ -84,7 +84,7 @@ def cross_entropy(scores: Array, targets: Array) -> tuple[float, Array]:
 def model_loss(
     M: Array, T: Array, u: Array, W: Array, b: Array, A: Array, histories: Array, targets: Array
 ) -> tuple[float, tuple]:
-    """The cross-entropy of the whole model on a batch, and its gradient by each parameter."""
+    """The whole model's cross-entropy on a batch, and the gradient for each parameter."""
     # BEGIN SOLUTION
     x, embed_cache = embed_forward(M, histories)
     scores, scores_cache = scores_forward(x, T, u, W, b, A)

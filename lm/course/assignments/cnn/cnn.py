@@ -23,7 +23,7 @@ def conv1d_forward(x: Array, W: Array, b: Array, padding: int) -> tuple[Array, t
 
 
 def conv1d_backward(dout: Array, cache: tuple) -> tuple[Array, Array, Array]:
-    """The gradients by x (without its padding), W and b."""
+    """The gradients with respect to x (without its padding), W and b."""
     x, W, padding = cache
     # BEGIN SOLUTION
     padded, steps = np.pad(x, [(0, 0), (padding, 0), (0, 0)]), dout.shape[1]
@@ -50,7 +50,7 @@ def max_pool_forward(x: Array, width: int, stride: int) -> tuple[Array, tuple]:
 
 
 def max_pool_backward(dout: Array, cache: tuple) -> Array:
-    """The gradient by x. If several steps of a window tie for its maximum, the first one wins."""
+    """The gradient with respect to x. If steps tie for a window's maximum, the first one wins."""
     x, width, stride = cache
     # BEGIN SOLUTION
     dx = np.zeros_like(x)
@@ -72,7 +72,7 @@ def avg_pool_forward(x: Array, width: int, stride: int) -> tuple[Array, tuple]:
 
 
 def avg_pool_backward(dout: Array, cache: tuple) -> Array:
-    """The gradient by x."""
+    """The gradient with respect to x."""
     x, width, stride = cache
     # BEGIN SOLUTION
     dx = np.zeros_like(x)
@@ -97,7 +97,7 @@ def output_layer(z: Array, W: Array, b: Array, targets: Array) -> tuple[float, t
 def model_loss(
     M: Array, C: Array, c: Array, W: Array, b: Array, histories: Array, targets: Array
 ) -> tuple[float, tuple]:
-    """A language model's loss on a batch, and its gradient by each parameter.
+    """A language model's loss on a batch, and its gradient with respect to each parameter.
 
     x      = M[histories]                  the embeddings, (batch, time, d)
     h      = tanh(conv1d(x, C, c))         padded so that it is as long as x

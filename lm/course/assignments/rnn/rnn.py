@@ -21,10 +21,10 @@ def rnn_cell_forward(x: Array, h: Array, W: Array, U: Array, b: Array) -> tuple[
 
 
 def rnn_cell_backward(dout: Array, cache: tuple) -> tuple[Array, ...]:
-    """The gradients by x, h, W, U and b."""
+    """The gradients with respect to x, h, W, U and b."""
     x, h, W, U, out = cache
     # BEGIN SOLUTION
-    da = dout * (1 - out**2)  # by the input of tanh
+    da = dout * (1 - out**2)  # with respect to the input of tanh
     dx = da @ W.T
     dh = da @ U.T
     dW = x.T @ da
@@ -52,7 +52,10 @@ def gru_cell_forward(x: Array, h: Array, W: Array, U: Array, b: Array) -> tuple[
 
 
 def gru_cell_backward(dout: Array, cache: tuple) -> tuple[Array, ...]:
-    """The gradients by x, h, W, U and b. First find those by what tanh and each sigmoid read."""
+    """The gradients with respect to x, h, W, U and b.
+
+    First find those with respect to the inputs of the tanh and of the two sigmoids.
+    """
     x, h, W, U, z, r, c = cache
     # BEGIN SOLUTION
     da_c = dout * (1 - z) * (1 - c**2)
@@ -85,7 +88,7 @@ def gru_forward(xs: Array, h0: Array, W: Array, U: Array, b: Array) -> tuple[Arr
 
 
 def gru_backward(dout: Array, caches: list) -> tuple[Array, ...]:
-    """Backpropagation through time: the gradients by xs, h0, W, U and b.
+    """Backpropagation through time: the gradients with respect to xs, h0, W, U and b.
 
     dout is (batch, time, H). Each state is an output, and the next step reads it too.
     """
@@ -117,7 +120,7 @@ def output_layer(hs: Array, W_out: Array, b_out: Array, targets: Array) -> tuple
 def model_loss(
     M: Array, W: Array, U: Array, b: Array, W_out: Array, b_out: Array, ids: Array
 ) -> tuple[float, tuple]:
-    """A language model's loss on ids, (batch, time + 1), and its gradient by each parameter.
+    """A language model's loss on ids, (batch, time + 1), and the gradient for each parameter.
 
     Row i of M, (V, n), is the embedding of token i. The GRU starts from a state of zeros and reads
     the embeddings of all the tokens but the last. Each state predicts the next token.
