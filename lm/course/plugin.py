@@ -139,7 +139,7 @@ def _feedback(item: Any, worth: Worth, error: BaseException) -> str:
     code = getattr(getattr(attempt.module, worth.part, None), "__code__", None)
     if code and is_students(code.co_filename, folder):
         place = f"{Path(code.co_filename).name}, line {code.co_firstlineno}"
-        hint = inspect.getdoc(item.function)
+        hint = (inspect.getdoc(item.function) or "").replace("\n\n", "\n")
         text = [
             f"{worth.part} ({place}) fails {item.name}.",
             *text,

@@ -1,5 +1,7 @@
 """The tests of backprop.py. `hw` is that file, and `check` compares its results with answers."""
 
+from unittest.mock import Mock
+
 import numpy as np
 
 from lm.course import part
@@ -30,7 +32,7 @@ def test_tanh_forward(hw, check, rng):
 
 @part("tanh_backward", points=2)
 def test_tanh_backward(hw, check, rng):
-    """The cache holds tanh(x), and not x."""
+    """dx is dout times the derivative. The cache holds tanh(x), and not x."""
     check.backward(hw.tanh_forward, hw.tanh_backward, rng.randn(2, 3))
 
 
@@ -44,7 +46,7 @@ def test_sigmoid_forward(hw, check, rng):
 
 @part("sigmoid_backward", points=2)
 def test_sigmoid_backward(hw, check, rng):
-    """The cache holds sigmoid(x), and not x."""
+    """dx is dout times the derivative. The cache holds sigmoid(x), and not x."""
     check.backward(hw.sigmoid_forward, hw.sigmoid_backward, rng.randn(2, 3))
 
 
@@ -93,7 +95,11 @@ def assert_sorted(order, nodes):
 
 @part("topological_order", points=2)
 def test_topological_order(hw, rng):
-    """A node that is reached along two paths is listed once, before all the nodes that use it."""
+    """In y = f(x, h) with h = g(x), x is reached twice. It is listed once, before both h and y."""
+    x = hw.Node(0.0)
+    h = hw.Node(0.0, (x,))
+    for y in hw.Node(0.0, (x, h)), hw.Node(0.0, (h, x)):
+        assert_sorted(hw.topological_order(y), {x: "x", h: "h", y: "y"})
     nodes = [hw.Node(0.0)]
     for _ in range(30):
         inputs = [nodes[-1], nodes[rng.randint(len(nodes))], hw.Node(0.0)]
@@ -133,7 +139,12 @@ def test_backpropagate_through_shared_nodes(hw, check, rng):
     """The graph is s = x * x, y = s * x + s. A node's gradient is the sum over all its uses."""
     x = hw.Node(rng.randn(2))
     s = multiply(hw, x, x)
+    s.backward = Mock(wraps=s.backward)  # which counts its calls
     hw.backpropagate(add(hw, multiply(hw, s, x), s), rng.randn(2))
+    calls = s.backward.call_count
+    assert calls == 1, (
+        f"s.backward was called {calls} times. Call it once, when s.grad is complete."
+    )
     check.equal(s.grad, "s.grad")
     check.equal(x.grad, "x.grad")
 

@@ -84,7 +84,10 @@ def test_neighbours(hw, check, rng):
 
 @part("train", points=1)
 def test_train_for_three_steps(hw, check, rng):
-    """Each step starts from the last one's parameters, and moves all six."""
+    """Each step starts from the last one's parameters, and moves all six.
+
+    In a loop over params, `w = w - lr * dw` makes a new array, and leaves the list as it was.
+    """
     batches = [(rng.randint(5, size=(4, 2)), rng.randint(5, size=4)) for _ in range(3)]
     check.parameters(hw.train(parameters(rng), batches, 0.1), "M T u W b A")
 

@@ -51,7 +51,7 @@ def test_conv1d_backward_with_padding(hw, check, rng):
 
 @part("max_pool_forward", points=2)
 def test_max_pool_forward(hw, check, rng):
-    """The maximum is over time, for each example and channel. It may be negative."""
+    """The maximum is over time, and may be negative. The last window may end at the last step."""
     for width, stride in (2, 2), (3, 2), (7, 1):
         check.forward(hw.max_pool_forward, rng.randn(2, 7, 4) - 1, width, stride)
 
@@ -97,7 +97,10 @@ def test_model_loss(hw, check, rng):
 
 @part("train", points=1)
 def test_train_for_three_steps(hw, check, rng):
-    """Each step starts from the last one's parameters, and moves all five."""
+    """Each step starts from the last one's parameters, and moves all five.
+
+    In a loop over params, `w = w - lr * dw` makes a new array, and leaves the list as it was.
+    """
     batches = [(rng.permutation(5)[None, :4], rng.randint(5, size=1)) for _ in range(3)]
     check.parameters(hw.train(parameters(rng), batches, 0.1), "M C c W b")
 
