@@ -38,7 +38,7 @@ def show(value: Any) -> str:
         case {"set": keys}:
             return "{" + ", ".join(keys) + "}"
         case {"tuple": items}:
-            return "(" + ", ".join(map(show, items)) + "," * (len(items) == 1) + ")"
+            return "(" + ", ".join(map(show, items)) + (",)" if len(items) == 1 else ")")
         case {"object": kind}:
             return f"a {kind}"
         case list():
@@ -57,9 +57,9 @@ def difference(got: Any, right: Any, name: str = "") -> str | None:
 
 
 def _differences(got: Any, right: Any, name: str) -> Iterator[str]:
-    mine, theirs = _numbers(got), _numbers(right)
-    if mine is not None and theirs is not None:
-        yield from _numeric_differences(mine, theirs, name)
+    got_array, right_array = _numbers(got), _numbers(right)
+    if got_array is not None and right_array is not None:
+        yield from _numeric_differences(got_array, right_array, name)
         return
     match got, right:
         case {"dict": entries}, {"dict": wanted}:
@@ -83,7 +83,7 @@ def _differences(got: Any, right: Any, name: str) -> Iterator[str]:
 def _kind(value: Any) -> str:
     if isinstance(value, dict) and "object" not in value:
         return f"the {next(iter(value))} "
-    return "the list or array " * isinstance(value, list)
+    return "the list or array " if isinstance(value, list) else ""
 
 
 def _key_differences(keys: Any, right_keys: Any, name: str) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _numeric_differences(got: np.ndarray, right: np.ndarray, name: str) -> Itera
     elif not (close := _close(got, right)).all():
         index = tuple(np.argwhere(~close)[0].tolist())
         element = name + (str(list(index)) if index else "")
-        count = f" {np.sum(~close)} of {close.size} elements are wrong." * (close.size > 1)
+        count = f" {np.sum(~close)} of {close.size} elements are wrong." if close.size > 1 else ""
         values = f"{element} is {got[index]:.7g}, but should be {right[index]:.7g}."
         yield f"{values}{count} {_pattern(got, right)}".rstrip()
 

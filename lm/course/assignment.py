@@ -94,7 +94,8 @@ def _stubs(solution: bytes, path: Path) -> bytes:
             if line.strip() != (expected := END if is_inside else BEGIN):
                 raise UserError(f"{path}, line {number}: expected `{expected}`, alone on its line")
             is_inside = not is_inside
-            lines += [line.rstrip().replace(BEGIN, STUB)] * is_inside
+            if is_inside:
+                lines.append(line.rstrip().replace(BEGIN, STUB))
         elif not is_inside:
             lines.append(line)
     if is_inside or BEGIN not in source:

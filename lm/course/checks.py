@@ -203,5 +203,5 @@ def _judge(report: mg.Report, function: Callable, others: int) -> None:
     lines = _look_at(Source(function).suspects(wrong, right))
     # The checker names the forward function, but the student has that one right.
     report.function, report.op, report.source = function.__name__, None, None
-    credit = len(right) / max(len(passed), len(right) + 1)
-    raise Wrong("\n".join([str(report), *[""] * bool(lines), *lines]), credit)
+    credit = len(right) / (len(right) + max(len(wrong), 1))  # a failed check never earns it all
+    raise Wrong("\n".join([str(report), "", *lines]).rstrip(), credit)

@@ -74,8 +74,8 @@ class Grader:
         outcomes = dict.fromkeys(self.tests, Outcome(0, ""))
         notes = list(submission.notes)
         if submission.files:
-            sitting = _Sitting(self, submission)
-            outcomes, notes = sitting.best_outcomes(), notes + sitting.notes
+            runner = _TestRunner(self, submission)
+            outcomes, notes = runner.best_outcomes(), notes + runner.notes
         return Grade(name, str(path), [self._part(each, outcomes) for each in self.parts], notes)
 
     def _part(self, name: str, outcomes: dict[str, Outcome]) -> PartGrade:
@@ -113,7 +113,7 @@ def _check_solution(run: Run, name: str) -> None:
         raise UserError(f"test_{name}.py has no test to run. Mark each with @part(NAME, points).")
 
 
-class _Sitting:
+class _TestRunner:
     """One submission's tests, in as many processes as it takes to get through them."""
 
     def __init__(self, grader: Grader, submission: Submission) -> None:
@@ -131,19 +131,22 @@ class _Sitting:
         outcomes = self._outcomes({test: [] for test in tests})
         failed = [test for test in tests if outcomes[test].credit < 1]
         faulty = {tests[test].part for test in failed}
-        blamable = {test for test in failed if faulty & set(earlier(test))}
-        # What hung after sound parts would hang again. But they may be just too slow to train with.
-        hopeless = {test for test in self.fatal - blamable if not tests[test].trains}
-        again = {test: earlier(test) for test in failed if earlier(test) and test not in hopeless}
+        after_fault = {test for test in failed if faulty & set(earlier(test))}
+        # A test that hung though all earlier parts are right would only hang again. One that
+        # trains is the exception, since a right earlier part may be too slow to train with.
+        skipped = {test for test in self.fatal - after_fault if not tests[test].trains}
+        again = {test: earlier(test) for test in failed if earlier(test) and test not in skipped}
         for test, second in self._outcomes(again).items():
             first = outcomes[test]
-            if second.credit > first.credit or (second.credit == first.credit and test in blamable):
+            # In a tie, the second try's feedback is free of the earlier parts' mistakes.
+            is_clearer = second.credit == first.credit and test in after_fault
+            if second.credit > first.credit or is_clearer:
                 note = f"\n{REPLACED}" if second.feedback not in ("", first.feedback) else ""
                 outcomes[test] = Outcome(second.credit, second.feedback + note)
         return outcomes
 
     def _outcomes(self, tests: dict[str, list[str]]) -> dict[str, Outcome]:
-        """Run tests, each with the parts that are named replaced. A death costs only one."""
+        """Run tests, each with the named parts replaced. A crash or a hang costs only its test."""
         outcomes: dict[str, Outcome] = {}
         while tests:
             run = self.grader.run(replace(self.job, tests=tests), self.files)
@@ -154,11 +157,13 @@ class _Sitting:
             elif run.test is None:
                 self._stop_import(run)
             elif run.test not in outcomes:
-                outcomes[run.test] = Outcome(0, _last_words(run, run.test))
+                outcomes[run.test] = Outcome(0, _why_it_stopped(run, run.test))
                 self.fatal.add(run.test)
                 # Later parts would call the same function, and each wait for the time limit.
                 part, earlier = self.grader.tests[run.test].part, self.grader.earlier_parts
-                tests = {t: names + [part] * (part in earlier(t)) for t, names in tests.items()}
+                tests = {
+                    t: [*names, part] if part in earlier(t) else names for t, names in tests.items()
+                }
             tests = {test: names for test, names in tests.items() if test not in outcomes}
         return outcomes
 
@@ -166,12 +171,12 @@ class _Sitting:
         """Next time, import only what is above the statement that the worker died in."""
         self.job = replace(self.job, stop_at=run.line)
         self.notes.append(
-            _last_words(run, "Importing the file")
+            _why_it_stopped(run, "Importing the file")
             + f"\nOnly what is above line {run.line} was graded. "
             'Put trial runs under `if __name__ == "__main__":`.'
         )
 
 
-def _last_words(run: Run, what: str) -> str:
-    place = "\nIt was last seen at:" * bool(run.at)
+def _why_it_stopped(run: Run, what: str) -> str:
+    place = "\nIt was last seen at:" if run.at else ""
     return "\n".join([f"{what} {run.stopped or 'ended the tests'}.{place}", *run.at])

@@ -69,10 +69,11 @@ def _handout(source: Assignment) -> Files:
     instructions = INSTRUCTIONS.format(
         name=source.name,
         example=f"{grader.parts[0]} ",
-        ban=f"One that calls into {banned} earns nothing." * bool(banned),
+        ban=f"One that calls into {banned} earns nothing." if banned else "",
         points="\n".join(f"    {line}" for line in str(table).splitlines()),
     )
-    instructions += CREDIT * (source.files[TEXT_FILE] == built_in_text().encode())
+    if source.files[TEXT_FILE] == built_in_text().encode():
+        instructions += CREDIT
     readme = source.files.get("README.md", f"# {source.name}\n".encode()) + instructions.encode()
     made = {"README.md": readme, ANSWERS_FILE: grader.answers}
     return {source.file: source.stubs} | source.files | made

@@ -8,6 +8,7 @@ from lm.course.parts import Outcome, Worth
 from lm.errors import UserError
 
 EVENTS = "events"  # the file that a worker reports to
+MB = 2**20
 START_UP = 120  # seconds for Python, NumPy and pytest to load
 TRAINING = 6  # times the limit, for a test that trains
 

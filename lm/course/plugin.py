@@ -127,7 +127,7 @@ def _feedback(item: Any, worth: Worth, error: BaseException) -> str:
     folder, stack = attempt.file.parent, list(traceback.walk_tb(error.__traceback__))
     lines, (frame, number) = trail(stack, folder), stack[-1]
     if isinstance(error, NotImplementedError) and lines:
-        needs = "This test needs an earlier part. " * (frame.f_code.co_name != worth.part)
+        needs = "This test needs an earlier part. " if frame.f_code.co_name != worth.part else ""
         return f"{needs}{frame.f_code.co_name} is not written yet (line {number})."
     if lines:
         text = [describe(error), *lines]
@@ -139,12 +139,9 @@ def _feedback(item: Any, worth: Worth, error: BaseException) -> str:
     code = getattr(getattr(attempt.module, worth.part, None), "__code__", None)
     if code and is_students(code.co_filename, folder):
         place = f"{Path(code.co_filename).name}, line {code.co_firstlineno}"
-        hint = (inspect.getdoc(item.function) or "").replace("\n\n", "\n")
-        text = [
-            f"{worth.part} ({place}) fails {item.name}.",
-            *text,
-            *[f"Hint: {hint}"] * bool(hint),
-        ]
+        text.insert(0, f"{worth.part} ({place}) fails {item.name}.")
+        if hint := inspect.getdoc(item.function):
+            text.append("Hint: " + hint.replace("\n\n", "\n"))
     return visible("\n".join(text).replace(f"{folder}{os.sep}", ""), keep="\n")
 
 

@@ -18,11 +18,8 @@ from typing import Any
 import psutil
 
 from lm.course.assignment import Files, write_files
-from lm.course.jobs import EVENTS, Job, Run
+from lm.course.jobs import EVENTS, MB, Job, Run
 from lm.errors import UserError
-
-MB = 2**20
-LARGEST_FILE = 100 * MB
 
 
 def run_worker(job: Job, files: Files, cancel: threading.Event) -> Run:
@@ -146,26 +143,3 @@ def _how_it_ended(status: int) -> str:
     if status < 0:
         return f"crashed Python ({signal.strsignal(-status)})"
     return f"ended Python, with status {status}"
-
-
-def discard_output() -> None:
-    """From here on, print to nowhere. The streams are new, so closing one can't stop pytest."""
-    for name in ("stdout", "stderr"):
-        old, new = getattr(sys, name), open(os.devnull, "w")  # noqa: SIM115
-        old.flush()
-        os.dup2(new.fileno(), old.fileno())
-        setattr(sys, name, new)
-
-
-def limit_this_process(memory: int) -> None:
-    """Where the system can, make it refuse what polling would see too late."""
-    if sys.platform == "win32":
-        return
-    import resource
-
-    limits = {resource.RLIMIT_FSIZE: LARGEST_FILE, resource.RLIMIT_CORE: 0}
-    if sys.platform == "linux":
-        limits[resource.RLIMIT_DATA] = psutil.Process().memory_info().data + memory * MB
-    for kind, limit in limits.items():
-        with contextlib.suppress(ValueError):  # there is a lower limit already
-            resource.setrlimit(kind, (limit, limit))

@@ -1,10 +1,10 @@
 """Finding a student's work in what they handed in. It is only ever read."""
 
-import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
 from lm.course.assignment import Assignment, Files
@@ -30,7 +30,7 @@ def names_of(paths: Sequence[Path], file: str) -> list[str]:
     paths = [Path(os.path.abspath(path)) for path in paths]
     paths = [path.parent if path.name == file else path for path in paths]
     levels = zip(*(path.parent.parts for path in paths), strict=False)
-    start = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    start = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return ["/".join(path.parts[start:]) for path in paths]
 
 
@@ -66,7 +66,7 @@ def _from_folder(folder: Path, assignment: Assignment, parts: Collection[str]) -
     files = {path.relative_to(best.parent).as_posix(): code[path] for path in beside}
     files = {name: data for name, data in files.items() if name.lower() != assignment.file.lower()}
     is_plain = best.name == assignment.file and not others
-    note = f"Graded {_listed([best])}" + f", and not {_listed(others)}" * bool(others) + "."
+    note = f"Graded {_listed([best])}" + (f", and not {_listed(others)}." if others else ".")
     return Submission(files | {assignment.file: code[best]}, [] if is_plain else [note])
 
 
@@ -78,18 +78,18 @@ def _python_files(folder: Path) -> Iterator[Path]:
     """All but those that tools leave behind: hidden ones, macOS's forks and environments."""
     for parent, folders, files in os.walk(folder):
         is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
-        folders[:] = [] if is_environment else sorted(filter(_is_students, folders))
-        paths = [Path(parent, name) for name in sorted(filter(_is_students, files))]
-        yield from (path for path in paths if ".py" in _suffixes(path) and _is_small_file(path))
+        folders[:] = [] if is_environment else sorted(filterfalse(_is_clutter, folders))
+        paths = [Path(parent, name) for name in sorted(filterfalse(_is_clutter, files))]
+        yield from (path for path in paths if _is_python(path) and _is_small_file(path))
 
 
-def _suffixes(path: Path) -> list[str]:
+def _is_python(path: Path) -> bool:
     """Windows hides the end of the name rnn.py.txt."""
-    return Path(path.name.lower().removesuffix(".txt")).suffixes[-1:]
+    return path.name.lower().endswith((".py", ".py.txt"))
 
 
-def _is_students(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "site-packages")
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "site-packages")
 
 
 def _is_small_file(path: Path) -> bool:

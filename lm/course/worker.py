@@ -7,6 +7,7 @@ FOLDER/solution.py
 FOLDER/events         what has happened so far, as lines of JSON, since it may die at any time
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -24,9 +25,10 @@ import pytest
 from lm.course import plugin
 from lm.course.answers import ANSWERS_FILE
 from lm.course.importing import import_file
-from lm.course.jobs import EVENTS, Job
+from lm.course.jobs import EVENTS, MB, Job
 from lm.course.lines import trail
-from lm.course.process import discard_output, limit_this_process
+
+LARGEST_FILE = 100 * MB
 
 
 class Worker:
@@ -108,6 +110,29 @@ class Worker:
             self.send(done=self.answers if self.job.tests is None else {})
             time.sleep(60)  # the grader ends us, with any children, which it finds through us
         os._exit(1)
+
+
+def discard_output() -> None:
+    """From here on, print to nowhere. The streams are new, so closing one can't stop pytest."""
+    for name in ("stdout", "stderr"):
+        old, new = getattr(sys, name), open(os.devnull, "w")  # noqa: SIM115
+        old.flush()
+        os.dup2(new.fileno(), old.fileno())
+        setattr(sys, name, new)
+
+
+def limit_this_process(memory: int) -> None:
+    """Where the system can, make it refuse what polling would see too late."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    limits = {resource.RLIMIT_FSIZE: LARGEST_FILE, resource.RLIMIT_CORE: 0}
+    if sys.platform == "linux":
+        limits[resource.RLIMIT_DATA] = psutil.Process().memory_info().data + memory * MB
+    for kind, limit in limits.items():
+        with contextlib.suppress(ValueError):  # there is a lower limit already
+            resource.setrlimit(kind, (limit, limit))
 
 
 def main(folder: Path) -> None:

@@ -35,7 +35,7 @@ def run(args: Namespace) -> None:
     if args.gradescope and len(paths) > 1:
         raise UsageError(f"--gradescope takes one submission, not {len(paths)}.")
     names = names_of(paths, find_assignment(args.name).file)
-    letters = _feedback_files(args, names, paths) if args.feedback else []
+    feedback_files = _feedback_files(args, names, paths) if args.feedback else []
     table, results = (name and _output(args, name, paths) for name in (args.csv, args.gradescope))
 
     def tell(each: Grade) -> None:
@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
             say(each, end="\n\n\n")
 
     grades = grade(args.name, paths, tell, **args.options)
-    for path, each in zip(letters, grades.submissions, strict=False):
+    for path, each in zip(feedback_files, grades.submissions, strict=False):
         _write(path, f"{each}\n")
     if table:
         _write(table, "\ufeff" + grades.to_csv())  # without the mark, Excel misreads UTF-8
