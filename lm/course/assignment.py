@@ -53,7 +53,7 @@ def find_assignment(name: FilePath) -> Assignment:
 
 
 def _built_in(name: str) -> Assignment:
-    """`lm homework rnn --solution` writes ./rnn. Once that is changed, "rnn" could mean either."""
+    """If an instructor keeps a changed copy in ./rnn, then "rnn" could mean either."""
     ours, local = _read_assignment(FOLDER / name), Path(name)
     solution, tests = local / ours.file, local / f"test_{ours.file}"
     is_assignment = (

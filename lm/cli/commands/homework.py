@@ -12,7 +12,9 @@ from lm.course.handout import homework
 def add_arguments(parser: Parser) -> None:
     names = ", ".join(NAMES)
     parser.add_argument("name", metavar="NAME", nargs="?", help=f"{names}, or your own folder")
-    parser.add_argument("-o", "--output", metavar="FOLDER", help="where to write (default: NAME)")
+    parser.add_argument(
+        "-o", "--output", metavar="FOLDER", help="where to write (default: NAME, or NAME-solution)"
+    )
     parser.add_argument("--solution", action="store_true", help="write the instructor's version")
 
 
@@ -21,7 +23,7 @@ def run(args: Namespace) -> None:
         return _list(args)
     if args.output is None and args.name not in NAMES and Path(args.name).is_dir():
         raise UsageError(f"say where to write, as in `lm homework {args.name} -o handout`.")
-    folder = args.output or args.name + "-solution" * args.solution
+    folder = args.output or (f"{args.name}-solution" if args.solution else args.name)
     files = homework(args.name, folder, args.solution)
     if args.json:
         say_json({"name": args.name, "folder": folder, "files": [str(path) for path in files]})
