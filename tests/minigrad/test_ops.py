@@ -115,3 +115,13 @@ def test_a_float32_input_among_float64_gets_a_float32_gradient(sample):
     results = value_and_gradients(sample.function, [first.astype(np.float32), *others])
     assert_all_close(results, value_and_gradients(sample.function, [first, *others]), 1e-4)
     assert [x.dtype for x in results[1:]] == [np.float32] + [np.float64] * len(others)
+
+
+def test_sparse_matvec_adds_repeated_entries_and_refuses_stray_ones():
+    x = mg.tensor([1.0, 10.0, 100.0])
+    assert mg.sparse_matvec(x, [0, 0, 2, 0], [1, 2, 0, 1], 3).tolist() == [120, 0, 1]
+    assert mg.sparse_matvec(x, [], [], 2).tolist() == [0, 0]
+    with pytest.raises(IndexError, match="the columns must lie between 0 and 2"):
+        mg.sparse_matvec(x, [0], [-1], 3)
+    with pytest.raises(ValueError, match="rows and columns"):
+        mg.sparse_matvec(x, [0, 1], [0], 3)

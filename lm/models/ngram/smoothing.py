@@ -156,6 +156,8 @@ class Katz(Smoothing):
     def __init__(self, counts: Counts, options: NGramOptions, unit: str) -> None:
         super().__init__(counts, options, unit)
         estimates = [good_turing_ratios(c, options.threshold or 0) for c in self.c]
+        if np.count_nonzero(self.c[0]) == self.V:  # no token is unseen, so no unigram is discounted
+            estimates[0] = (Fraction(1),)
         self.ratios = [found or FALLBACK_RATIOS for found in estimates]
         if orders := _lacking(estimates):
             self.warning = (
