@@ -102,20 +102,20 @@ class LogLinear(WindowModel):
             self.delta = mg.nn.Parameter(mg.zeros(self.options.cache))
 
     def forward(self, history: np.ndarray) -> mg.Tensor:
-        def summed(weights: mg.Tensor, which: np.ndarray, cells: np.ndarray) -> mg.Tensor:
-            """(batch, V) zeros, with weights[which] added at the cells, numbered row by row."""
-            return mg.sparse_matvec(weights, cells, which, len(history) * self.V).reshape(
-                -1, self.V
-            )
+        """From ids (batch, window) to logits (batch, V), whose cells are numbered row by row."""
+        batch, V = len(history), self.V
 
-        rows, features = self.phi(history[:, 1 - self.options.order :])
+        def summed(weights: mg.Tensor, which: np.ndarray, cells: np.ndarray) -> mg.Tensor:
+            """Zeros, with each of weights[which] added at its cell."""
+            return mg.sparse_matvec(weights, cells, which, batch * V).reshape(batch, V)
+
+        rows, features = self.phi(history[:, 1 - self.options.order :])  # where φ is 1
         pairs, sizes = self.pairs.of(features)
-        logits = summed(
-            self.theta, pairs, np.repeat(rows * self.V, sizes) + self.pairs.words[pairs]
-        )
+        cells = np.repeat(rows * V, sizes) + self.pairs.words[pairs]
+        logits = summed(self.theta, pairs, cells)
         if self.options.cache:
             rows, words, ages = most_recent(history[:, -self.options.cache :])
-            cells = rows * self.V + words
+            cells = rows * V + words
             logits = logits + summed(self.alpha, words, cells) + summed(self.delta, ages, cells)
         return logits if self.b is None else logits + self.b
 
@@ -129,10 +129,10 @@ class LogLinear(WindowModel):
         if options.features == ("function",) and options.function is None:
             raise UserError("--features function is for Python: lm.train(..., features=function)")
         phi, n = options.phi(vocabulary), options.order
-        # The histories, the tables of their values, and a few numbers for each pair that is found:
-        each = [7 + len(t.distances) / 2 for t in getattr(phi, "templates", ())]
+        # In bytes a token: its history, and for each template a pair and a share of its table.
+        each = 16 * n + sum(28 + 2 * len(t.distances) for t in getattr(phi, "templates", ()))
         advice = "Choose a lower --order or fewer --features"
-        check_memory(4 * len(text) * (4 * n + sum(each)), "finding the features", advice)
+        check_memory(each * len(text), "finding the features", advice)
         history = histories(text, np.arange(len(text)), n - 1)
         phi.collect(history)
         if not len(phi):
@@ -220,6 +220,7 @@ class LogLinear(WindowModel):
     # Time, memory and files
 
     def for_job(self, method: Callable, calls: float, shape: tuple[int, ...]) -> Callable:
+        """It is not compiled whole, since the sizes of its arrays depend on the tokens."""
         return method
 
     def compile_summary(self) -> dict[str, Any]:

@@ -132,6 +132,15 @@ def test_a_counted_bigram_converts_with_identical_probabilities(smoothing, tmp_p
         assert model.evaluate([line]).loss == pytest.approx(bigram.evaluate([line]).loss, rel=1e-12)
 
 
+def test_a_bigram_whose_ids_need_two_bytes_converts():
+    bigram = lm.train("ngram", zipf_lines(600, types=400), order=2, min_count=1)
+    text = Text.from_string(zipf_lines(30, seed=1, types=400), bigram.vocabulary, "line")
+    assert text.ids.max() > 256
+    np.testing.assert_allclose(
+        LogLinear.from_bigram(bigram).log_probs(text), bigram.log_probs(text)
+    )
+
+
 def test_a_table_of_counts_converts_too(tmp_path):
     (tmp_path / "counts.tsv").write_text("\tx\ty\nx\t1\t3\ny\t2\t0\n")
     model = LogLinear.from_bigram(NGram.from_table(tmp_path / "counts.tsv"))
