@@ -2,12 +2,11 @@
 
     python -m benchmarks.mistakes [--part tuning] [--show]
 
-A seeded shuffle splits the mistakes in two. The diagnosis is developed on the "tuning" half alone.
+The diagnosis is developed on the mistakes in tuning/, and measured on those in held_out/.
 """
 
 import argparse
 import inspect
-import random
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -16,8 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import minigrad as mg
-from benchmarks.mistakes import layers
-from benchmarks.mistakes.edits import EDITS
+from benchmarks.mistakes.held_out import edits as held_out_edits
+from benchmarks.mistakes.held_out import layers as held_out_layers
+from benchmarks.mistakes.tuning import edits, layers
+
+PARTS = {"tuning": edits.EDITS, "held-out": held_out_edits.EDITS}
+FUNCTIONS = vars(layers) | vars(held_out_layers)
+ARGUMENTS = layers.ARGUMENTS | held_out_layers.ARGUMENTS
 
 # The kinds of cause, and the words by which a report names each.
 CAUSES = {
@@ -38,7 +42,7 @@ CAUSES = {
     "activation": "derivative of the final|activation's derivative",
     "penalty": "penalty",
     "path": "path through|direct path",
-    "cross terms": "cross terms",
+    "cross terms": "cross terms|sums the upstream gradient along",
     "position": "wrong positions|goes to several",
     "mask": "mask is left out|mask is inverted|mask skips",
     "skipped": "some terms are missing|stops early",
@@ -56,7 +60,7 @@ class Mistake(NamedTuple):
 
     def functions(self) -> tuple[Callable, Callable | None]:
         forward, backward = twin(self.layer)
-        source, names = inspect.getsource(backward or forward), dict(vars(layers))
+        source, names = inspect.getsource(backward or forward), dict(FUNCTIONS)
         assert source.count(self.right) == 1, self
         exec(source.replace(self.right, self.wrong), names)
         return names[self.layer], names.get(f"{self.layer}_backward")
@@ -64,24 +68,21 @@ class Mistake(NamedTuple):
 
 def twin(layer: str) -> tuple[Callable, Callable | None]:
     """The correct forward and backward passes."""
-    return getattr(layers, layer), getattr(layers, f"{layer}_backward", None)
+    return FUNCTIONS[layer], FUNCTIONS.get(f"{layer}_backward")
 
 
-def parts() -> dict[str, list[Mistake]]:
-    mistakes = [Mistake(layer, *edit) for layer, edits in EDITS.items() for edit in edits]
-    random.Random(0).shuffle(mistakes)
-    return {"tuning": sorted(mistakes[::2]), "held-out": sorted(mistakes[1::2])}
+def arguments(layer: str, seed: int) -> list:
+    rng = np.random.default_rng(seed)
+    np.random.seed(seed)  # for dropout
+    return [rng.normal(size=x) if isinstance(x, tuple) else x for x in ARGUMENTS[layer]]
 
 
 def check(layer: str, functions: tuple, seed: int = 0) -> mg.Report:
-    rng = np.random.default_rng(seed)
-    args = [rng.normal(size=x) if isinstance(x, tuple) else x for x in layers.ARGUMENTS[layer]]
-    np.random.seed(seed)
-    return mg.check_backward(*functions, *args, raise_on_failure=False)
+    return mg.check_backward(*functions, *arguments(layer, seed), raise_on_failure=False)
 
 
 def names_place(report: mg.Report, place: str) -> bool:
-    """Whether the printed report points to this place. See edits.py for how places are written."""
+    """Whether the printed report points to this place. See tuning/edits.py for the notation."""
     name, _, axis = place.partition(":")
     if axis:
         entry = r"(\[[^]]*\]|[^],[]+), "
@@ -113,9 +114,7 @@ def spoilt(mistake: Mistake) -> list[bool]:
     """For each argument, whether its gradient differs from the correct twin's."""
 
     def gradients(forward: Callable, backward: Any) -> list:
-        np.random.seed(0)
-        rng, shapes = np.random.default_rng(0), layers.ARGUMENTS[mistake.layer]
-        args = [rng.normal(size=x) if isinstance(x, tuple) else x for x in shapes]
+        args, rng = arguments(mistake.layer, 0), np.random.default_rng(1)
         result = forward(*args)
         if backward is None:
             return list(result[1].values() if isinstance(result[1], dict) else result[1:])
@@ -130,10 +129,11 @@ def spoilt(mistake: Mistake) -> list[bool]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--part", choices=list(parts()), default="held-out")
+    parser.add_argument("--part", choices=list(PARTS), default="held-out")
     parser.add_argument("--show", action="store_true", help="print what each report says")
     options, counts = parser.parse_args(), Counter[str]()
-    mistakes = parts()[options.part]
+    part = PARTS[options.part]
+    mistakes = [Mistake(layer, *edit) for layer, each in part.items() for edit in each]
     for mistake in mistakes:
         report = check(mistake.layer, mistake.functions())
         counts.update(result := score(mistake, report))
@@ -144,10 +144,9 @@ def main() -> None:
     print(f"| Of {len(mistakes)} {options.part} mistakes | |\n|---|--:|")
     for row, count in counts.items():
         print(f"| {row} | {int(count)} |")
-    if options.part != "tuning":
-        trials = [check(name, twin(name), seed) for name in EDITS for seed in range(SEEDS)]
-        alarms = sum(not report for report in trials)
-        print(f"| False alarms, in {len(trials)} checks of the twins | {alarms} |")
+    trials = [check(layer, twin(layer), seed) for layer in part for seed in range(SEEDS)]
+    alarms = sum(not report for report in trials)
+    print(f"| False alarms, in {len(trials)} checks of the correct layers | {alarms} |")
 
 
 if __name__ == "__main__":

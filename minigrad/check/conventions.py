@@ -46,8 +46,13 @@ def with_state(forward: Callable, backward: Callable, arguments: Arguments) -> P
 
 def with_gradients(loss: Callable, backward: None, arguments: Arguments) -> Passes:
     """loss, dW, db = loss(W, b, ...), as in CS224N: its upstream gradient is always 1."""
-    value, *gradients = several(loss(*arguments()))
-    return [value], lambda grads: gradients[0] if len(gradients) == 1 else gradients
+    results = several(loss(*arguments()))
+    return results[:1], lambda grads: after_loss(results)
+
+
+def after_loss(results: tuple) -> Any:
+    """A loss's gradients follow it one by one, or together in a tuple or a dict."""
+    return results[1] if len(results) == 2 else results[1:]
 
 
 def convention_of(forward: Callable, backward: Callable | None, arguments: Arguments) -> Convention:
@@ -107,8 +112,8 @@ def by_argument(found: Any, arguments: dict[str, Any], wanted: Collection[str]) 
     take the reading that covers most of the wanted arguments, and then the one that fits best.
     """
     if isinstance(found, dict):
-        named = {name: entry(found, name) for name in arguments}
-        if any(gradient is not None for gradient in named.values()):
+        named = {name: g for name in arguments if (g := entry(found, name)) is not None}
+        if named:
             return named
     found = found if isinstance(found, tuple | list) else [found]
     if len(found) > len(arguments):

@@ -109,11 +109,8 @@ def _reference_values(reference: Callable, inputs: tuple, library: str, rewind: 
     arrays = mapped(_as_numpy, numbers_as_arrays(inputs))
     theirs = _library(reference, (), default=library)
     try:
-        return (
-            CALLS[theirs](reference, inputs if theirs == library else arrays, rewind)
-            .problem()
-            .outputs
-        )
+        call = CALLS[theirs](reference, inputs if theirs == library else arrays, rewind)
+        return call.problem().outputs
     except Exception:
         rewind()
         return [out for out in map(on_host, contents(reference(*arrays))) if is_floats(out)]

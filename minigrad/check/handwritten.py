@@ -51,8 +51,7 @@ def check_backward(
     if report and pair.unsupported:
         report.failure = f"The gradient for {pair.unsupported[0]}, can't be checked."
         report.notes.append("Pass each array as an argument of its own, or name it in constants=.")
-    if pair.data:
-        names = ", ".join(map(label, pair.data))
+    if names := ", ".join(label(path) for path in pair.floats if path not in pair.checked):
         report.notes.append(f"No gradient was given for {names}: taken as data, and not checked.")
     report.conclude(name_of(forward), problem)
     if report.failure:
@@ -81,50 +80,44 @@ class Pair:
         rewind: Callable[[], None],
     ) -> None:
         names = argument_names(forward, len(args))
-        fixed = {constants} if isinstance(constants, str) else set(constants or ())
-        if unknown := fixed - set(names):
-            raise ValueError(f"check_backward: no argument {unknown.pop()!r} among {names}")
-        free = [name for name in names if name not in fixed]
-        if not free:
-            raise ValueError("check_backward: pass the arrays to check at, after the functions")
+        self.free = _not_constant(names, constants)
         self.args = dict(zip(names, map(_prepared, args), strict=True))
         self.rewind, self.is_loss = rewind, backward is None
-        floats = [path for path, x in paths(self.args).items() if path[0] in free and is_floats(x)]
-        self.wanted = {path[0] for path in floats} or {free[0]}
-        self.device = backend.device_of(self._at(floats[0])) if floats else "cpu"
+        self.floats = [p for p, x in paths(self.args).items() if p[0] in self.free and is_floats(x)]
+        self.device = backend.device_of(self._at(self.floats[0])) if self.floats else "cpu"
         # With no array of floats, the first argument is meant as one, as in [1, 2, 3] or 2.0.
-        needed = [path for path in floats if len(path) == 1] if floats else [(free[0],)]
-        self.arguments = partial(self._arguments, [] if floats else needed, None)
+        self.floats = self.floats or [(self.free[0],)]
+        self.wanted = {path[0] for path in self.floats}
+        self.arguments = partial(self._arguments, self.floats, None)
+
         way = conventions.convention_of(forward, backward, self.arguments)
         self.run, self.has_cache = partial(way, forward, backward), way is conventions.with_cache
-
         rewind()  # an error in the reference is not the student's, so it is raised
         self.right = several(reference(*self.arguments())) if reference else ()
-        claimed = {name: g for name, g in self._claims().items() if name in free}
-        if self.is_loss and constants is None and self.wanted & claimed.keys():
-            needed = []
         self.unsupported: list[str] = []  # arguments that get a gradient, but are no arrays
-        self.checked = []
-        for name in free:
-            inside = [path for path in floats if path[0] == name]
-            if (name,) in needed or (inside and name in claimed):
-                self.checked += inside or [(name,)]
-            elif name in claimed and self._has_derivative(name, claimed[name]):
-                self.checked.append((name,))
-        self.checked = self.checked or floats
-        self.data = [path for path in floats if path not in self.checked]
+        self.checked = self._to_check(may_skip=self.is_loss and constants is None)
+
+    def _to_check(self, may_skip: bool) -> list[Path]:
+        claims, checked = self._claims(), []
+        for name in self.free:
+            inside = [path for path in self.floats if path[0] == name]
+            is_array, is_claimed = inside == [(name,)], claims.get(name) is not None
+            if (is_array and (name in claims or not may_skip)) or (inside and is_claimed):
+                checked += inside
+            elif is_claimed and self._has_derivative(name, claims[name]):
+                checked.append((name,))
+        return checked or self.floats
 
     def _claims(self) -> dict[str, Any]:
         """The gradients that a first backward pass returns, and those of a reference loss."""
-        found = []
-        if self.is_loss and self.right:
-            found.append(self.right[1] if len(self.right) == 2 else self.right[1:])
+        claims = {}
         with suppress(*CRASHES):  # the check itself will report it
+            if self.is_loss and self.right:
+                claims = by_argument(conventions.after_loss(self.right), self.args, self.wanted)
             outputs, vjp = self.run(self.arguments)
-            found.append(vjp(self._on_device([np.ones(np.shape(out)) for out in outputs])))
-            named = [by_argument(each, self.args, self.wanted) for each in found]
-            return {name: g for each in named for name, g in each.items() if g is not None}
-        return {}
+            found = vjp(self._on_device([np.ones(np.shape(out)) for out in outputs]))
+            claims = by_argument(found, self.args, self.wanted) | claims
+        return claims
 
     def _has_derivative(self, name: str, gradient: Any) -> bool:
         """Whether to check an argument that is no array of floats, but was given a gradient."""
@@ -182,6 +175,15 @@ class Pair:
 
     def _on_device(self, arrays: Arrays) -> tuple:
         return tuple(backend.copy_to(array, self.device) for array in arrays)
+
+
+def _not_constant(names: list[str], constants: Collection[str] | None) -> list[str]:
+    fixed = {constants} if isinstance(constants, str) else set(constants or ())
+    if unknown := fixed - set(names):
+        raise ValueError(f"check_backward: no argument {unknown.pop()!r} among {names}")
+    if fixed >= set(names):
+        raise ValueError("check_backward: pass the arrays to check at, after the functions")
+    return [name for name in names if name not in fixed]
 
 
 def _prepared(arg: Any) -> Any:

@@ -47,11 +47,8 @@ def name_of(function: Any) -> str:
     if isinstance(function, Op):
         return function.name
     name = getattr(function, "__name__", type(function).__name__)
-    return (
-        name_of(getattr(function, "__self__", None))
-        if name == "apply" and inspect.ismethod(function)
-        else name
-    )
+    is_apply = name == "apply" and hasattr(function, "__self__")  # as in Square.apply
+    return name_of(function.__self__) if is_apply else name
 
 
 def argument_names(function: Any, count: int) -> list[str]:

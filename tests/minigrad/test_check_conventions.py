@@ -106,6 +106,7 @@ def test_a_reference_loss_says_which_gradients_are_due():
     assert credit(report_of(dot, B, 2 * B, reference=dot)) == {"u": True, "v": True}
     report = report_of(lambda u, v: dot(u, v)[:2], B, 2 * B, reference=dot)
     assert credit(report) == {"u": True, "v": False}
+    assert credit(report_of(lambda u, v: (u @ v, None, u), B, 2 * B)) == {"u": False, "v": True}
 
 
 @pytest.mark.parametrize("prefix", ["", "d"])
