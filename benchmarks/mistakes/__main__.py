@@ -2,7 +2,7 @@
 
     python -m benchmarks.mistakes [--part tuning] [--show]
 
-The diagnosis is developed on the mistakes in tuning/, and measured on those in held_out/.
+The diagnosis is developed on the mistakes in tuning.py, and measured on those in held_out.py.
 """
 
 import argparse
@@ -15,13 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import minigrad as mg
-from benchmarks.mistakes.held_out import edits as held_out_edits
-from benchmarks.mistakes.held_out import layers as held_out_layers
-from benchmarks.mistakes.tuning import edits, layers
+from benchmarks.mistakes import held_out, layers, tuning
 
-PARTS = {"tuning": edits.EDITS, "held-out": held_out_edits.EDITS}
-FUNCTIONS = vars(layers) | vars(held_out_layers)
-ARGUMENTS = layers.ARGUMENTS | held_out_layers.ARGUMENTS
+PARTS = {"tuning": tuning.EDITS, "held-out": held_out.EDITS}
 
 # The kinds of cause, and the words by which a report names each.
 CAUSES = {
@@ -35,9 +31,9 @@ CAUSES = {
     "shifted": "shifted",
     "order": "out of order",
     "axis": "wrong axis",
-    "unsummed": "is not summed",
+    "unsummed": "is not summed|sum is left out",
     "overwritten": r"overwrit|= for \+=",
-    "recurrence": "later time steps",
+    "recurrence": "pass nothing back",
     "upstream": "upstream gradient is ignored|not multiplied by the upstream",
     "activation": "derivative of the final|activation's derivative",
     "penalty": "penalty",
@@ -60,7 +56,7 @@ class Mistake(NamedTuple):
 
     def functions(self) -> tuple[Callable, Callable | None]:
         forward, backward = twin(self.layer)
-        source, names = inspect.getsource(backward or forward), dict(FUNCTIONS)
+        source, names = inspect.getsource(backward or forward), dict(vars(layers))
         assert source.count(self.right) == 1, self
         exec(source.replace(self.right, self.wrong), names)
         return names[self.layer], names.get(f"{self.layer}_backward")
@@ -68,13 +64,13 @@ class Mistake(NamedTuple):
 
 def twin(layer: str) -> tuple[Callable, Callable | None]:
     """The correct forward and backward passes."""
-    return FUNCTIONS[layer], FUNCTIONS.get(f"{layer}_backward")
+    return getattr(layers, layer), getattr(layers, f"{layer}_backward", None)
 
 
 def arguments(layer: str, seed: int) -> list:
     rng = np.random.default_rng(seed)
     np.random.seed(seed)  # for dropout
-    return [rng.normal(size=x) if isinstance(x, tuple) else x for x in ARGUMENTS[layer]]
+    return [rng.normal(size=x) if isinstance(x, tuple) else x for x in layers.ARGUMENTS[layer]]
 
 
 def check(layer: str, functions: tuple, seed: int = 0) -> mg.Report:
@@ -82,7 +78,7 @@ def check(layer: str, functions: tuple, seed: int = 0) -> mg.Report:
 
 
 def names_place(report: mg.Report, place: str) -> bool:
-    """Whether the printed report points to this place. See tuning/edits.py for the notation."""
+    """Whether the printed report points to this place. See tuning.py for the notation."""
     name, _, axis = place.partition(":")
     if axis:
         entry = r"(\[[^]]*\]|[^],[]+), "
@@ -144,7 +140,9 @@ def main() -> None:
     print(f"| Of {len(mistakes)} {options.part} mistakes | |\n|---|--:|")
     for row, count in counts.items():
         print(f"| {row} | {int(count)} |")
-    trials = [check(layer, twin(layer), seed) for layer in part for seed in range(SEEDS)]
+    trials = [
+        check(layer, twin(layer), seed) for layer in layers.ARGUMENTS for seed in range(SEEDS)
+    ]
     alarms = sum(not report for report in trials)
     print(f"| False alarms, in {len(trials)} checks of the correct layers | {alarms} |")
 

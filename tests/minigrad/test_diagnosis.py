@@ -59,6 +59,10 @@ def report_of(*args, **options):
         ("softmax", "axis=1", "axis=0", "mixes elements along axis 0"),
         ("batchnorm", " - through_var", "", "sums the upstream gradient along axis 0"),
         ("batchnorm", " - through_mean - through_var", "", "cross terms are missing"),
+        ("upsample", ".reshape(len(x), -1, 2).sum(2)", "[:, ::2]", "or a sum is left out"),
+        ("char_rnn", "dWhy += np", "dWhy = np", "it has rank 1"),
+        ("char_rnn", "t]] += draw", "t]] = draw", "indices that an array of ids repeats"),
+        ("lstm", "o * (1 - o)", "o", "first step along axis 0, only b[6:9] is wrong"),
         ("softmax_loss", " + 2 * reg * W", "", "a term 0.2 * W is missing"),
     ],
 )

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,9 @@ def _at_the_first_step(e: Evidence, nearby: Problem, worst: int) -> str | None:
     for axis in range(min(2, len(shape) - 1)):
         if shape[:axis] + shape[axis + 1 :] == e.x.shape:
             here = Evidence(_first_step(e.problem, axis), e.i, worst, e.rng)
-            if here.wrong.any() and (
-                cause := _of_the_terms(here, _first_step(nearby, axis), worst)
-            ):
+            if not here.wrong.any() or (e.x.ndim > 1 and here.true_rows[here.lags[0] != 0].any()):
+                continue  # a state's rows are separate examples, unlike a weight's of that shape
+            if cause := _of_the_terms(here, _first_step(nearby, axis), worst):
                 return f"in the first step along axis {axis}, {cause}"
     return None
 
@@ -128,8 +129,9 @@ def rearranged(e: Evidence) -> Iterator[str]:
         if e.is_true(e.gradients[k]) and not e.is_right_for(k):
             yield f"the gradients are out of order: this one's is returned for {e.problem.names[k]}"
     if len(e.u) > e.x.size and e.is_broadcast and e.same(e.jacobian.sum(axis=1), 1):  # a bias
-        sums = [e.u.reshape(e.output_shape).sum(axis) for axis in range(len(e.output_shape))]
-        if any(each.shape == e.gradient.shape and e.same(e.gradient, each) for each in sums):
+        upstream = e.u.reshape(e.output_shape)
+        sums = map(upstream.sum, combinations(range(upstream.ndim), upstream.ndim - 1))
+        if any(len(each) == e.gradient.size and e.same(e.gradient.ravel(), each) for each in sums):
             yield "the upstream gradient is summed over the wrong axis"
 
 
@@ -177,5 +179,5 @@ OF_THE_WHOLE = [unwritten, scaled, rearranged, rearranged_on_the_way_in, last_st
 OF_THE_TERMS = [
     *(terms.without_upstream, terms.overwritten, terms.repeated_indices),
     *(jacobians.direct_path, terms.path, terms.symmetry, terms.overwritten_in_time),
-    *(jacobians.coupling, jacobians.routing, jacobians.masking),
+    *(jacobians.coupling, jacobians.routing, jacobians.masking, terms.low_rank),
 ]

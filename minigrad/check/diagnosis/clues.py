@@ -16,6 +16,7 @@ def find_clues(e: Evidence, explained: bool) -> list[str]:
     with suppress(*CRASHES):  # we make up inputs, and the function need not accept them
         clues.extend(in_the_input(e))
         clues.extend(in_the_output(e))
+        clues.extend(() if explained or clues else in_the_first_step(e))
         clues.extend(() if explained else with_special_weights(e))
         clues.extend(() if explained or clues else with_linear_activations(e))
     return clues
@@ -67,6 +68,17 @@ def _across_steps(e: Evidence) -> Iterator[str]:
                 f"it is right within each time step (axis {axis}), so look at what is carried from "
                 "one step to another"
             )
+
+
+def in_the_first_step(e: Evidence) -> Iterator[str]:
+    """Time spreads one gate's error to all the gates, but not in the first output's gradient."""
+    is_sequence = len(e.output_shape) > 2 and len(e.places) == e.x.size
+    for axis in (0, 1) if is_sequence and e.has_pattern else ():
+        first = np.unravel_index(e.rows, e.output_shape)[axis] == 0
+        wrong, used = e.wrong_entries[first].any(axis=0), e.true_rows[first].any(axis=0)
+        right = e.places[used & ~wrong]
+        if wrong.any() and (index := _region(e.x.shape, e.places[wrong], right, sampled=True)):
+            yield f"for the output's first step along axis {axis}, only {e.name}{index} is wrong"
 
 
 def with_special_weights(e: Evidence) -> Iterator[str]:

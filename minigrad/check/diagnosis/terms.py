@@ -30,24 +30,22 @@ def overwritten(e: Evidence) -> Iterator[str]:
         which = f"{end} position along the output's {axes_in_words(loop)}"
         # A round may overwrite only the elements that it touches, or all of them.
         if e.same(e.claimed, (terms * (rounds == (rounds * (terms != 0)).max(axis=0))).sum(axis=0)):
-            yield _name_overwriting(e, which, recurrent=end == "first" and len(loop) == 1)
+            yield _name_overwriting(e, which)
         elif e.same(e.claimed, (terms * (rounds == final)).sum(axis=0)):
             guess = f"a loop {ASSIGNS}, or stops early"
             yield f"only the terms from the {which} are there, as when {guess}"
 
 
-def _name_overwriting(e: Evidence, which: str, recurrent: bool) -> str:
-    if e.terms_per_output.max() == 1 and e.is_broadcast:
+def _name_overwriting(e: Evidence, which: str) -> str:
+    copies, derivatives = e.terms_per_output.max() == 1, e.jacobian[e.jacobian != 0]
+    if copies and e.is_broadcast:
         return "a broadcast is not summed: each element gets the gradient of only one of its uses"
-    derivatives = e.jacobian[e.jacobian != 0]
-    if e.terms_per_output.max() == 1 and e.same(derivatives, derivatives[0]):
-        return REPEATED
-    other = (
-        "carries nothing back from later time steps" if recurrent else "grad[ids] += repeats an id"
-    )
-    return (
-        f"each element keeps only the term from its {which}, as when a loop {ASSIGNS}, or {other}"
-    )
+    cause = f"each element keeps only the term from its {which}, as when a loop {ASSIGNS}"
+    if which.startswith("first"):
+        return f"{cause}, or {'a sum is left out' if copies else 'time steps pass nothing back'}"
+    if copies and e.same(derivatives, derivatives[0]):
+        return REPEATED  # in an assignment, NumPy keeps the last
+    return f"{cause}, or grad[ids] += repeats an id"
 
 
 def overwritten_in_time(e: Evidence) -> Iterator[str]:
@@ -64,19 +62,36 @@ def overwritten_in_time(e: Evidence) -> Iterator[str]:
                 )
 
 
+def low_rank(e: Evidence) -> Iterator[str]:
+    """A weight's gradient is a sum of outer products, and one that lacks most has a lower rank."""
+    if e.x.ndim == 2 and len(e.places) == e.x.size and e.gradient.all():
+        matrices = e.gradient, e.true.reshape(e.x.shape)
+        claimed, true = (np.linalg.matrix_rank(m, rtol=e.tolerance) for m in matrices)
+        if claimed < true and np.ptp(e.gradient, axis=0).all() and np.ptp(e.gradient, axis=1).all():
+            yield (
+                f"it has rank {claimed}, but the true gradient has more, as when a loop over steps "
+                f"or examples {ASSIGNS}"
+            )
+
+
 def repeated_indices(e: Evidence) -> Iterator[str]:
-    """The wrong rows are those that some array of ids repeats. Rows that it has once are right."""
-    rows = np.unravel_index(e.places, e.x.shape or (1,))[0]
-    wrong, right = set(rows[e.wrong]), set(rows[e.true != 0]) - set(rows[e.wrong])
-    for _, ids in reachable(e.problem.forward, {}, depth=12) if right else []:
+    """Some array of ids repeats all the wrong rows, and rows that it has just once are right."""
+    for rows in np.unravel_index(e.places, e.x.shape or (1,))[:2]:  # or the columns
+        wrong, right = set(rows[e.wrong]), set(rows[e.true != 0]) - set(rows[e.wrong])
+        for ids in _arrays_of_ids(e) if right and e.claimed[e.wrong].all() else []:
+            values, counts = np.unique(ids, return_counts=True)
+            if wrong <= set(values[counts > 1]) and right & set(values[counts == 1]):
+                yield (
+                    "it is wrong only at indices that an array of ids repeats, as when "
+                    "grad[ids] += overwrites repeated indices (np.add.at adds them)"
+                )
+
+
+def _arrays_of_ids(e: Evidence) -> Iterator[np.ndarray]:
+    for _, value in reachable(e.problem.forward, {}, depth=12):
         with suppress(TypeError):
-            if hasattr(ids, "shape") and (ids := on_host(ids)).dtype.kind in "iu":
-                values, counts = np.unique(ids, return_counts=True)
-                if wrong == set(values[counts > 1]) & (wrong | right) and right & set(values):
-                    yield (
-                        "only the rows that are looked up more than once are wrong, as when "
-                        "grad[ids] += overwrites repeated indices (np.add.at adds them)"
-                    )
+            if hasattr(value, "shape") and (array := on_host(value)).dtype.kind in "iu":
+                yield array
 
 
 def path(e: Evidence) -> Iterator[str]:
