@@ -25,6 +25,7 @@ def report_of(*args, **options):
             "last position along the output's axis 1, as when a loop",
         ),
         ("conv1d", "dout.shape[1])", "dout.shape[1] - 1)", "terms from output[:, 4] are wrong"),
+        ("conv2d", "dout.sum(axis=(0, 2, 3))", "dout[0, :, 4, 4]", "broadcast is not summed"),
         ("conv2d", "1:-1, 1:-1]", ":-2, :-2]", "shifted by 1 along axes 2 and 3"),
         ("conv2d", "dpadded[:, :, 1:-1, 1:-1]", "dpadded", "padding is not cut off"),
         ("max_pool", "mask * dout", "dout", "max pooling sends it to every position"),

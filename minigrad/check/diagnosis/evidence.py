@@ -4,6 +4,7 @@ The true Jacobian comes a column at a time, from finite differences. The claimed
 a time, from the backward pass with a one-hot upstream gradient. Large ones are sampled.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -135,13 +136,13 @@ class Evidence:
     @cached_property
     def is_broadcast(self) -> bool:
         """Whether each element goes into just the outputs that broadcasting would take it to."""
-        try:
-            sources = np.broadcast_to(
-                np.arange(self.x.size).reshape(self.x.shape), self.output_shape
-            )
-        except ValueError:
-            return False
-        return not self.jacobian[sources.reshape(-1, 1) != self.places].any()
+        for added in range(len(self.output_shape)):  # a bias may get new axes, as in b[:, None]
+            with suppress(ValueError):
+                sources = np.arange(self.x.size).reshape(self.x.shape + (1,) * added)
+                sources = np.broadcast_to(sources, self.output_shape).reshape(-1, 1)
+                if not self.jacobian[sources != self.places].any():
+                    return True
+        return False
 
     @cached_property
     def rows(self) -> np.ndarray:
