@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,12 @@ def test_neither_library_is_imported():
     code = "import sys, minigrad as mg; mg.gradcheck(mg.tanh, 0.5); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert not {b"torch", b"jax"} & set(loaded.split())
+
+
+@heavy
+def test_the_manuals_example(torch, jax):
+    page = (Path(__file__).parents[2] / "docs/checking.md").read_text(encoding="utf-8")
+    exec(page.split("```py\n")[1].split("```")[0], {})
 
 
 def product_with(torch, vjp):
