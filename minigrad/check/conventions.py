@@ -39,6 +39,12 @@ def with_cache(forward: Callable, backward: Callable, arguments: Arguments) -> P
     return outputs, lambda grads: backward(*grads, cache)
 
 
+def with_spread_cache(forward: Callable, backward: Callable, arguments: Arguments) -> Passes:
+    """out, cache = forward(x, W), and backward(dout, *cache)."""
+    *outputs, cache = forward(*arguments())
+    return outputs, lambda grads: backward(*grads, *cache)
+
+
 def with_state(forward: Callable, backward: Callable, arguments: Arguments) -> Passes:
     """out = layer.forward(x), and layer.backward(dout): the layer keeps what it needs."""
     return several(forward(*arguments())), lambda grads: backward(*grads)
@@ -69,7 +75,7 @@ def convention_of(forward: Callable, backward: Callable | None, arguments: Argum
     if len(results) == 1 and not takes_arguments:
         return with_state if _accepts(backward, 1) else with_cache if named else with_arguments
     if len(results) == 1 or not _accepts(backward, len(results)):
-        return with_arguments
+        return with_spread_cache if isinstance(results[-1], tuple) else with_arguments
     if named or not takes_arguments or is_cache(results[-1]):
         return with_cache
     # The last result is an array. Is it a cache, or one more output?
@@ -115,7 +121,8 @@ def by_argument(found: Any, arguments: dict[str, Any], wanted: Collection[str]) 
         named = {name: g for name in arguments if (g := entry(found, name)) is not None}
         if named:
             return named
-    found = found if isinstance(found, tuple | list) else [found]
+    is_one_list = isinstance(found, list) and len(found) > len(arguments)
+    found = found if isinstance(found, tuple | list) and not is_one_list else [found]
     if len(found) > len(arguments):
         raise ValueError(f"{len(found)} gradients for {len(arguments)} arguments")
 

@@ -58,8 +58,7 @@ def gradcheck(
         call, notes = _call(library, f, inputs, rewind)
         problem = call.problem()
         if raise_on_failure and reference is None:
-            with suppress(SystemExit):
-                problem.outputs  # noqa: B018 (if this is no grader, f's own traceback helps most)
+            _raise_any_error(problem, inputs)
         report = check_forward(problem, None if right is None else lambda count: right)
         try:
             if not report:
@@ -94,6 +93,17 @@ def _call(
         if _runs(rough.problem()):
             return rough, ["It doesn't run in float64, so the check is in float32, and is coarser."]
     return call, []
+
+
+def _raise_any_error(problem: Problem, inputs: tuple) -> None:
+    """If this is no grader, f's own traceback helps more than a report."""
+    try:
+        with suppress(SystemExit):
+            problem.outputs  # noqa: B018
+    except Exception as error:
+        if any(isinstance(x, np.ndarray) for x in inputs):
+            error.add_note("If the gradient is written by hand in NumPy, use check_backward.")
+        raise
 
 
 def _runs(problem: Problem) -> bool:

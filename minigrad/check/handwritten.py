@@ -51,7 +51,8 @@ def check_backward(
     if report and pair.unsupported:
         report.failure = f"The gradient for {pair.unsupported[0]}, can't be checked."
         report.notes.append("Pass each array as an argument of its own, or name it in constants=.")
-    if names := ", ".join(label(path) for path in pair.floats if path not in pair.checked):
+    names = ", ".join(label(path) for path in pair.floats if path not in pair.checked)
+    if names and report.inputs:
         report.notes.append(f"No gradient was given for {names}: taken as data, and not checked.")
     report.conclude(name_of(forward), problem)
     if report.failure:
@@ -142,7 +143,7 @@ class Pair:
         def forward(arrays: Arrays) -> Arrays:
             outputs = [on_host(out) for out in run(arrays)[0]]
             if self.is_loss and outputs[0].size != 1:
-                raise ValueError(f"the loss must be one number, not of shape {outputs[0].shape}")
+                raise ValueError("with no backward function, it must return a loss of one number")
             return outputs
 
         def backward(arrays: Arrays, upstreams: Arrays, seed: int) -> list[Any]:

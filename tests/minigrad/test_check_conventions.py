@@ -42,6 +42,9 @@ def test_a_cache():
     assert credit(report) == {"x": True, "w": True, "b": True}
     assert mg.check_backward(affine_forward, lambda cache, d: affine_backward(d, cache), X, W, B)
     assert mg.check_backward(affine_forward, affine_backward, X, W, B, constants=["x"])
+    assert mg.check_backward(
+        affine_forward, lambda d, x, w, b: affine_backward(d, (x, w, b)), X, W, B
+    )
     forgotten = report_of(lambda x, w, b: x @ w + b, affine_backward, X, W, B)
     assert "must return (out, cache)" in forgotten.failure
 
@@ -97,6 +100,16 @@ def test_a_loss_that_returns_its_gradient():
     assert report_of(lambda x: ((x * x).sum(), x), X).cause == "off by a factor of 0.5"
     assert "no gradient for x" in report_of(lambda x: (x.sum(), None), X).failure
     assert "one number" in report_of(lambda x: (x * x, 2 * x), X).failure
+
+
+def test_a_loss_in_plain_python():
+    assert mg.check_backward(lambda x: (float(x @ x), list(2 * x)), B)
+
+
+def test_gradcheck_sends_a_handwritten_loss_to_check_backward():
+    assert "check_backward" in str(mg.gradcheck(lambda x: ((x * x).sum(), x), X))
+    with pytest.raises(mg.GraphError, match="check_backward"):
+        mg.gradcheck(softmax_loss, W, X, Y, 0.1)
 
 
 def test_a_reference_loss_says_which_gradients_are_due():

@@ -138,8 +138,8 @@ class Evidence:
         """Whether each element goes into just the outputs that broadcasting would take it to."""
         for added in range(len(self.output_shape)):  # a bias may get new axes, as in b[:, None]
             with suppress(ValueError):
-                sources = np.arange(self.x.size).reshape(self.x.shape + (1,) * added)
-                sources = np.broadcast_to(sources, self.output_shape).reshape(-1, 1)
+                places = np.arange(self.x.size).reshape(self.x.shape + (1,) * added)
+                sources = np.broadcast_to(places, self.output_shape).reshape(-1, 1)
                 if not self.jacobian[sources != self.places].any():
                     return True
         return False
