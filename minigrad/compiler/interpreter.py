@@ -18,11 +18,22 @@ class Hole(NamedTuple):
 
 
 class Call:
-    """A NumPy function with all its arguments but the arrays. `part` picks one of its results."""
+    """A NumPy function with all its arguments but the arrays. `part` picks one of its results.
 
-    def __init__(self, function: Callable, args: tuple, kwargs: dict, part: int | None = None):
+    If those arrays were on the host, it must be called there: CuPy lets a bad index through.
+    """
+
+    def __init__(
+        self,
+        function: Callable,
+        args: tuple,
+        kwargs: dict,
+        part: int | None = None,
+        on_host: bool = False,
+    ) -> None:
         self.function, self.args, self.kwargs, self.part = function, args, kwargs, part
-        self.key = (function, repr(args), repr(kwargs), part)
+        self.on_host = on_host
+        self.key = (function, repr(args), repr(kwargs), part, on_host)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -31,6 +42,8 @@ class Call:
         return isinstance(other, Call) and self.key == other.key
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
+        arrays = [backend.to_host(array) for array in arrays] if self.on_host else arrays
+
         def fill(arg: Any) -> Any:
             return arrays[arg.index] if isinstance(arg, Hole) else arg
 
@@ -39,10 +52,13 @@ class Call:
 
 
 def called(function: Callable, args: tuple, kwargs: dict, fill: Callable[[Any], Any]) -> Any:
-    """`function` of the arguments, filled in. A method of NumPy's arrays stands for CuPy's too."""
+    """`function` of the arguments, filled in. NumPy's methods stand for CuPy's too."""
     args, kwargs = map_leaves(fill, args), map_leaves(fill, kwargs)
     if getattr(function, "__objclass__", None) is np.ndarray:
         return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+    ufunc = getattr(function, "__self__", None)
+    if type(ufunc) is np.ufunc and backend.device_of(args[0]) == "cuda":  # such as add.at
+        function = getattr(getattr(backend.cupy(), ufunc.__name__), function.__name__)
     return function(*args, **kwargs)
 
 

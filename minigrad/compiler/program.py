@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import backend
 from minigrad.compiler import listing
 from minigrad.compiler.calls import Call, numpy_call
 from minigrad.compiler.ir import BOOL, Graph, Value, ancestors
@@ -131,7 +132,8 @@ class Program:
             return False
         if (result.shape, result.dtype) != (value.shape, value.dtype):
             return False
-        self._array(value, arrays)[...] = result
+        is_apart = self.for_gpu and value.attr.on_host
+        self._array(value, arrays)[...] = backend.copy_to(result, "cuda") if is_apart else result
         return True
 
     # For the backward pass of a result, and for the curious

@@ -89,11 +89,11 @@ def watching(trace: Trace, settle: Callable[[], None]) -> Iterator[dict[CodeType
 
 
 def _inside_helper(frame: Any) -> bool:
-    """Whether the compiler itself made this call, as when it reads a line for its report."""
+    """Whether the compiler or CuPy made this call, as to read a line or compile a kernel."""
     while frame and is_library(
         module := frame.f_globals.get("__name__") or "", frame.f_code.co_filename
     ):
-        if module.startswith("minigrad.compiler"):
+        if module.startswith(("minigrad.compiler", "cupy")):
             return True
         frame = frame.f_back
     return False

@@ -14,7 +14,8 @@ import numpy as np
 
 from minigrad import backend
 from minigrad.compiler import layouts, purity
-from minigrad.compiler.gpu_library import GpuLibrary
+from minigrad.compiler.gpu.library import GpuLibrary
+from minigrad.compiler.gpu.parts import Part, parts_as_inputs
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.interpreter import map_leaves
 from minigrad.compiler.ir import Graph, Value, ancestors
@@ -86,7 +87,7 @@ class Recording:
             self.stand_ins.put_in(self.roots)
             if self.stand_ins.from_cupy:
                 self.trace.stop(f"it uses CuPy itself, as {self.stand_ins.from_cupy}", self.name)
-                self.stand_ins.restore()
+                self.stand_ins.settle()
             watching = purity.watching(self.trace, functools.cache(self.stand_ins.settle))
             self._call(watching if ran is None else contextlib.nullcontext(ran))
             self.assigned = list(self.stand_ins.assignments())
@@ -156,10 +157,12 @@ class Recording:
         self._check_nothing_escaped()
         self.outputs = [value for value, _ in self.source.outputs]
         self.assumptions = list(trace.assumptions)
+        if backend.gpu_in_use() and not self.tape.is_used:
+            self._take_only_the_parts_used()
         wanted = [*self.outputs, *self.assumptions, *self.updates, *self.updates.values()]
         wanted += self.tape.values()
         self.inputs = [value for value in ancestors(wanted) if value.op == "input"]
-        self.devices = [trace.inputs[v].device if v in trace.inputs else "cpu" for v in self.inputs]
+        self.devices = [self._device(value) for value in self.inputs]
         self.devices += [device for _, device in self.source.outputs]
         counts = len(self.inputs), len(self.outputs), len(self.assumptions), self.tape.is_used
         self.key = (*self.inputs, *wanted, *counts, *self.devices, get_num_threads())
@@ -169,6 +172,21 @@ class Recording:
         self._assemble(
             [*self.source.after, *self._noting(), *self.effects, *assignments, f"result = {result}"]
         )
+
+    def _take_only_the_parts_used(self) -> None:
+        """A batch may be a few columns of a whole corpus, which must not be copied at each call."""
+        trace, roots = self.trace, [*self.outputs, *self.assumptions, *self.updates.values()]
+        spans = [x.block for x in self.stand_ins.tracers.values() if not x.layout.is_dense]
+        moving = [v for v, block in trace.inputs.items() if block.device == "cpu" or block in spans]
+        new = parts_as_inputs(trace.graph, roots, set(moving).difference(self.updates))
+        self.outputs, self.assumptions = (
+            [new[v] for v in each] for each in (self.outputs, self.assumptions)
+        )
+        self.updates = {old: new[value] for old, value in self.updates.items()}
+
+    def _device(self, value: Value) -> str:
+        block = self.trace.inputs.get(value.attr.whole if type(value.attr) is Part else value)
+        return block.device if block else "cpu"
 
     def _results_in_order(self) -> None:
         """One that is differentiable may be computed from another, and is then made after it."""
@@ -259,6 +277,9 @@ class Recording:
 
     def _input(self, value: Value) -> str:
         trace = self.trace
+        if type(value.attr) is Part:
+            whole, layout = value.attr
+            return f"strided({self._input(whole)}, {self.source.constant(layout)}).copy()"
         if value in trace.drawn:
             return trace.drawn[value]
         if value not in trace.inputs:

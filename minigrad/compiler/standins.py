@@ -181,6 +181,7 @@ class StandIns(Walk):
         for place, old, stand_in in self.places:
             if stand_in is not old and place.get() is stand_in:
                 place.set(old)
+        self.trace.is_settled = True
         leftovers.sweep(self.trace)
 
 

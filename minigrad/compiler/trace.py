@@ -18,7 +18,7 @@ from minigrad.compiler.interpreter import Call, Hole, called, evaluate, map_leav
 from minigrad.compiler.ir import BOOL, Graph, Unsupported, Value
 from minigrad.compiler.layouts import Layout, dense
 from minigrad.compiler.source import Source, users_line
-from minigrad.compiler.tracers import Number, Tracer, fixed, real
+from minigrad.compiler.tracers import Number, Tracer, fixed, is_real_array, real
 from minigrad.core import random, versions
 
 COMMONEST = {np.add, np.subtract, np.multiply, np.divide}
@@ -33,6 +33,7 @@ class Trace:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.thread = graph, threading.get_ident()
         self.stopped = ""  # why, and where
+        self.is_settled = False  # whether real values have since taken the stand-ins' places
         self.is_narrow = False  # whether it holds for just one value of a float that varies
         self.device = "cpu"  # of the results of the call that is being recorded
         self.made: list[weakref.ref[Block]] = []
@@ -47,12 +48,11 @@ class Trace:
 
     def input(self, name: str, array: np.ndarray) -> Tracer:
         """The stand-in for an array that comes from outside."""
-        is_dense = array.flags.c_contiguous
-        memory = array if is_dense else layouts.span(array)
+        memory, layout = _memory_of(array)
         value = self.graph.make("input", (), memory.shape, memory.dtype, name)
         block = self.inputs[value] = Block(self, value, backend.device_of(array), memory)
         self.known[value] = memory
-        return Tracer(block, dense(array.shape) if is_dense else layouts.layout_of(array))
+        return Tracer(block, layout)
 
     def new(self, value: Value, is_scalar: bool = False, device: str = "") -> Tracer:
         """The stand-in for a new array. NumPy gives a scalar where a result has no axes."""
@@ -163,7 +163,20 @@ class Trace:
             self.stop(str(error) or f"it uses {_name(function)} in a way that can't be recorded")
         finally:
             self.device = outer
-        return called(function, args, kwargs, real)
+        return self.plainly(function, args, kwargs)
+
+    def plainly(self, function: Callable, args: tuple, kwargs: dict) -> Any:
+        """After a stop. CuPy's arrays can't be mixed with stand-ins, so they get stand-ins too."""
+        result = called(function, args, kwargs, real)
+        return result if self.is_settled else map_leaves(self._wrapped, result)
+
+    def _wrapped(self, x: Any) -> Any:
+        if not is_real_array(x) or backend.device_of(x) == "cpu":
+            return x
+        memory, layout = _memory_of(x)
+        return Tracer(
+            Block(self, Value("input", (), memory.shape, x.dtype, None, 0), "cuda", memory), layout
+        )
 
     def _record(self, function: Callable, args: tuple, kwargs: dict) -> Any:
         if function in COMMONEST and not kwargs and (result := self._alike(function, *args)):
@@ -229,7 +242,9 @@ class Trace:
                 np.may_share_memory(part, a) for a in arrays
             ):
                 raise Unsupported
-            own = Call(function, call.args, call.kwargs, i if several else None)
+            own = Call(
+                function, call.args, call.kwargs, i if several else None, self.device == "cpu"
+            )
             value = self.graph.make("call", tuple(values), part.shape, part.dtype, own)
             self.known[value] = np.asarray(part)
             made.append(self.new(value, isinstance(part, np.generic)))
@@ -292,6 +307,12 @@ class Trace:
         value = self.graph.make("input", (), result.shape, result.dtype, name)
         self.known[value], self.drawn[value] = result, name
         return self.new(value)
+
+
+def _memory_of(array: Any) -> tuple[Any, Layout]:
+    if array.flags.c_contiguous:
+        return array, dense(array.shape)
+    return layouts.span(array), layouts.layout_of(array)
 
 
 def _device_for(function: Callable, args: tuple, kwargs: dict) -> str:

@@ -27,9 +27,9 @@ current: ContextVar[Any] = ContextVar("trace", default=None)  # this thread's Tr
 def dispatch(function: Callable, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, where some of the arguments are stand-ins."""
     trace = current.get()
-    if trace is not None and not trace.stopped:
-        return trace.apply(function, args, kwargs)
-    return called(function, args, kwargs, real)
+    if trace is None:
+        return called(function, args, kwargs, real)
+    return (trace.plainly if trace.stopped else trace.apply)(function, args, kwargs)
 
 
 def real(value: Any) -> Any:
@@ -42,11 +42,23 @@ def is_real_array(value: Any) -> bool:
     return is_on_gpu or type(value) is np.ndarray
 
 
+class _OnTheClassAlone:
+    """NumPy looks for `__array_ufunc__` on the class. CuPy looks on the object, and only if it
+    finds None there do its operators give way to ours."""
+
+    def __init__(self, method: Callable) -> None:
+        self.method = method
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self.method if instance is None else None
+
+
 class StandIn:
     """NumPy's protocols, by which its functions come to `dispatch`."""
 
     __slots__ = ()
 
+    @_OnTheClassAlone
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(arg, Tensor) for arg in args):
             return NotImplemented  # the tensor's op will come back with its array

@@ -46,7 +46,8 @@ def _add_up(terms: list[tuple[tuple, Array]], shape: tuple[int, ...]) -> Array:
     total = np.zeros_like(terms[0][1], shape=shape, order="C")
     for index, values in terms:
         if any(backend.is_array(part) and part.dtype.kind != "b" for part in index):
-            np.add.at(total, index, values)  # unlike +=, it adds twice where an index comes twice
+            # Unlike +=, this adds twice where an index comes twice.
+            backend.xp(total).add.at(total, index, values)
         else:
             total[index] += values
     return total

@@ -15,8 +15,6 @@ from minigrad import backend
 from tests.gpu import driver
 from tests.gpu.driver import counts
 
-used = set()  # (name, keywords) of every call
-
 MISSING = {"errstate", "vecdot"} | {f"maximum.{m}" for m in ("accumulate", "reduce", "reduceat")}
 MISSING_KEYWORDS = {"where", "initial", "mode"}
 WAITING = {"nonzero", "flatnonzero", "unique", "bincount", "item", "tolist", "get"}
@@ -50,7 +48,6 @@ def _call(name, function, *args, **kwargs):
     if name in MISSING or MISSING_KEYWORDS & set(kwargs):
         raise NotImplementedError(f"CuPy has no {name} with {list(kwargs)}")
     driver.refuse_in_a_capture()
-    used.add((name, tuple(sorted(kwargs))))
     if name in UPLOADING and not isinstance(args[0], ndarray):
         values = np.array(*args, **kwargs)
         counts.update({"uploads": 1, "uploaded bytes": values.nbytes})
@@ -114,6 +111,8 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        if any(type(arg) is tuple for arg in args):
+            return NotImplemented
         name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
         return _call(name, getattr(ufunc, method), *args, **kwargs)
 
@@ -164,7 +163,9 @@ class ndarray:
 
 def _operator(name):
     def method(self, *others):
-        if any(hasattr(other, "requires_grad") for other in others):
+        if any(getattr(other, "__array_ufunc__", 0) is None for other in others) or any(
+            hasattr(other, "requires_grad") for other in others
+        ):
             return NotImplemented
         return _call(f"ndarray.{name}", getattr(np.ndarray, name), self, *others)
 

@@ -63,12 +63,10 @@ def test_a_false_condition_inside_a_graph_changes_nothing():
     assert compiled.report().plain_calls == 1
 
 
-@pytest.mark.parametrize(
-    "shape", [(70_001,), (2, 33_000), (33_000, 3), (2, 32_768, 2), (5, 300, 40)]
-)
+@pytest.mark.parametrize("shape", [(70_001,), (2, 66_000), (9001, 3), (2, 8192, 2), (90, 100, 9)])
 def test_long_reductions(shape):
     x = np.random.default_rng(0).normal(size=shape).astype("f")
-    axes = [None, int(np.argmax(shape))]
+    axes = [None, int(np.argmax(shape)), tuple(range(max(len(shape) - 1, 1)))]
     f = mg.compile(lambda x: [reduce(x, axis) for reduce in (mg.sum, mg.max) for axis in axes])
     expected = [reduce(x.astype("d"), axis) for reduce in (np.sum, np.max) for axis in axes]
     for found, plain in zip(f(mg.tensor(x)), expected, strict=True):
@@ -123,6 +121,35 @@ def test_what_cannot_be_compiled_runs_plainly():
     assert count == 2
     with pytest.raises(TypeError):
         mg.compile(lambda: x.array + table[0])()
+
+
+def test_numpy_on_the_hosts_arrays_still_refuses_a_bad_index():
+    def marked(x, ids):
+        marks = np.zeros_like(ids, "f", shape=(5,))
+        marks[ids] = 1
+        return x * marks
+
+    compiled, x = mg.compile(marked), mg.ones(5)
+    for _ in range(3):
+        assert compiled(x, np.array([1, 2])).tolist() == [0, 1, 1, 0, 0]
+    assert compiled.report().compiled
+    with pytest.raises(IndexError):
+        compiled(x, np.array([1, 7]))
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+def test_only_the_batch_is_moved_and_not_the_corpus_that_it_is_a_view_of(where):
+    corpus, table = np.arange(200_000).reshape(20, -1) % 50, mg.randn(50, 3)
+    there = backend.copy_to(corpus, where)
+    compiled = mg.compile(lambda ids: table[ids].sum() + table[ids[:, 0]].sum())
+    for t in range(0, 28, 7):
+        driver.counts.clear()
+        found = compiled(there[:, t : t + 7]).item()
+        assert driver.counts["uploaded bytes"] < 2000
+        rows = table.numpy()[corpus[:, t : t + 7]]
+        assert found == pytest.approx(rows.sum() + rows[:, 0].sum(), abs=1e-4)
+    assert compiled.report().plain_calls == 0
+    assert max(x.size for x in compiled._dispatcher.variants[0].program.inputs) < 200
 
 
 def test_nvrtc_checks_what_the_stand_in_runs():

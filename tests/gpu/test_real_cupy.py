@@ -1,10 +1,7 @@
 """Hold what we ask of CuPy against its real wheel, which needs no GPU to import."""
 
-import functools
-import inspect
-import json
 import os
-import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,26 +13,7 @@ from minigrad import backend
 from minigrad.compiler import layouts
 from minigrad.core import versions
 
-EXERCISE = """
-import json
-import numpy as np
-from tests.gpu import standin
-standin.install()
-import minigrad as mg
-from minigrad.check.samples import SAMPLES
-
-mg.set_device("cuda")
-for dtype in (np.float32, np.float64):
-    for sample in SAMPLES.values():
-        inputs = [mg.tensor(x, requires_grad=True) for x in sample.inputs(dtype=dtype)]
-        for create_graph in (False, True):
-            mg.gradients(sample.function(*inputs).sum(), inputs, create_graph=create_graph)
-    for method in (mg.optim.SGD, mg.optim.Adam, mg.optim.AdamW, mg.optim.Adadelta):
-        w = mg.ones(3, dtype=dtype, requires_grad=True)
-        w.sum().backward()
-        method([w], weight_decay=0.1).step(max_norm=1.0)
-print(json.dumps(sorted(standin.used)))
-"""
+pytestmark = pytest.mark.heavy
 
 
 def python(program, **environment):
@@ -51,25 +29,11 @@ def cupy(request):
     return pytest.importorskip("cupy")
 
 
-@pytest.fixture(scope="module")
-def asked(cupy):
-    result = python(EXERCISE)
+def test_it_accepts_all_our_calls(cupy, tmp_path):
+    if not shutil.which("g++") or not cupy.__version__.startswith("14."):
+        pytest.skip("the mock needs g++, and is of CuPy 14's internals")
+    result = python("import tests.gpu.on_the_mock", CUPY_CACHE_DIR=str(tmp_path))
     assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def test_every_name_and_keyword_exists(cupy, asked):
-    assert len(asked) > 40
-    for name, keywords in asked:
-        function = functools.reduce(getattr, name.split("."), cupy)
-        if isinstance(function, cupy.ufunc):
-            accepted = {"out", "dtype", "casting"}
-        elif inspect.isfunction(function):
-            parameters = inspect.signature(function).parameters
-            accepted = {*parameters, *(keywords if "kwargs" in parameters else ())}
-        else:  # compiled: its docstring opens with its signature
-            accepted = set(re.findall(r"\w+", (function.__doc__ or "").strip().partition("\n")[0]))
-        assert set(keywords) <= accepted, name
 
 
 def test_its_arrays_behave_as_the_compiler_takes_them_to(cupy):

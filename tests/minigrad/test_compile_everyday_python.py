@@ -610,6 +610,7 @@ def test_divmod_by_a_varying_number(wrap):
 
 @as_plainly
 def test_an_integer_beyond_int64(wrap):
+    mg.set_device("cpu")  # CuPy refuses one
     f = wrap(lambda x, n: x / 2**n)
     return [f(X(), n) for n in range(58, 68)]
 

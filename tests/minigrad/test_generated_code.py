@@ -83,14 +83,17 @@ FUNCTIONS = [
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_functions_are_within_a_few_units_in_the_last_place(dtype, machine):
+def test_functions_are_within_a_few_units_in_the_last_place(dtype, machine, device):
     sizes = np.concatenate([AWKWARD, [np.inf, np.nan], np.geomspace(1e-8, 750, 3001)])
+    if device != "cpu":  # CuPy takes a subnormal float32 as 0
+        sizes = sizes[~((sizes > 0) & (sizes < 1e-37))]
     x = np.concatenate([sizes, -sizes]).astype(dtype)
     every = mg.compile(lambda x: [function(x) for function in FUNCTIONS])
     with np.errstate(all="ignore"):
-        for function, found in zip(FUNCTIONS, every(x), strict=True):
+        for function, found in zip(FUNCTIONS, every(mg.tensor(x).array), strict=True):
             info = np.finfo(dtype)
-            tolerances = 4 * info.eps, 2 * info.smallest_subnormal
+            tiny = info.smallest_subnormal if device == "cpu" else info.smallest_normal
+            found, tolerances = mg.backend.to_host(found), (4 * info.eps, 2 * tiny)
             np.testing.assert_allclose(found, function(x), *tolerances, err_msg=str(function))
     assert "NumPy" not in every.report().kernels
 

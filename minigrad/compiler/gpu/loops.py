@@ -16,6 +16,7 @@ from minigrad.compiler.layouts import Shape
 from minigrad.compiler.schedule import Kernel
 
 BLOCK = 256  # threads
+COLUMN_LANES = 32  # at most, so that a block has eight neighbouring columns
 ENOUGH = 1 << 17  # threads to fill a large GPU
 
 TYPES = {"b1": "bool", "f4": "float", "f8": "double"}
@@ -127,7 +128,7 @@ class _Loop:
         self.inner, self.length = self._axes(shape, list(along))
         self.is_scan = carried is not None and carried.op == "scan"
         # Neighbouring threads should read neighbouring memory: lanes of a row, teams of columns.
-        most = 1 if self.is_scan else 32 if carried else BLOCK
+        most = 1 if self.is_scan else COLUMN_LANES if carried else BLOCK
         self.lanes = min(1 << (self.length - 1).bit_length(), most)
         while self.lanes > (1 if carried else 32) and self.count * self.lanes > ENOUGH:
             self.lanes //= 2

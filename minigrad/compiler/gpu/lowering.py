@@ -2,12 +2,12 @@
 
 import math
 
-from minigrad.compiler.gpu import cublas
+from minigrad.compiler.gpu import cublas, loops
 from minigrad.compiler.ir import Graph, Unsupported, Value
 from minigrad.compiler.lowering import Rule
 
-FEW, LONG = 64, 1 << 15  # so few results, each of so many terms, would leave most threads idle
-PARTS = 256
+MOST_TERMS = 256  # for one thread, while most of the GPU has nothing to do
+MOST_PARTS = 256
 
 
 def rules(graph: Graph) -> dict[str, Rule]:
@@ -35,9 +35,12 @@ def _reduction(graph: Graph, old: Value, x: Value) -> Value:
     """A long axis is cut into parts, which are reduced apart and then together."""
     ufunc, axes = old.attr
     axis = max(axes, key=x.shape.__getitem__)
-    if old.size >= FEW or x.shape[axis] < LONG:
+    lanes = loops.BLOCK if axes == (len(x.shape) - 1,) else loops.COLUMN_LANES
+    terms = x.size // old.size // lanes
+    if terms <= MOST_TERMS or 4 * old.size * lanes > loops.ENOUGH:
         return graph.rebuilt(old, (x,))
-    length, before = x.shape[axis] // PARTS, (slice(None),) * axis
+    count = min(x.shape[axis], terms // 8, MOST_PARTS)
+    length, before = x.shape[axis] // count, (slice(None),) * axis
     source = x.args[0] if x.op == "cast" else x  # so that the wider numbers are never stored
 
     def piece(span: slice, *shape: int) -> Value:
@@ -46,9 +49,9 @@ def _reduction(graph: Graph, old: Value, x: Value) -> Value:
         return graph.cast(shaped, x.dtype)
 
     moved = tuple(each + (each >= axis) for each in axes)
-    parts = graph.reduce(ufunc, piece(slice(PARTS * length), PARTS, length), moved)
+    parts = graph.reduce(ufunc, piece(slice(count * length), count, length), moved)
     total = graph.reshape(graph.reduce(ufunc, parts, (axis,)), old.shape)
-    if rest := x.shape[axis] % PARTS:
+    if rest := x.shape[axis] % count:
         last = graph.reduce(ufunc, piece(slice(-rest, None), rest), axes)
         total = graph.map(ufunc, old.dtype, total, last)
     return total

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad import backend
-from minigrad.compiler.interpreter import called, map_leaves
-from minigrad.compiler.tracers import dispatch, real
+from minigrad.compiler.interpreter import map_leaves
+from minigrad.compiler.tracers import dispatch
 
 
 class GpuLibrary:
@@ -24,12 +24,12 @@ class GpuLibrary:
             return found
         is_function = callable(found) and not isinstance(found, type)
         if not is_function or type(getattr(np, name)) is np.ufunc:
-            return getattr(np, name)  # which hands arrays on the GPU to CuPy
+            return found if self.trace.is_settled else getattr(np, name)
         return functools.partial(self._call, name)
 
     def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if self.trace.stopped:
-            return called(getattr(backend.cupy(), name), args, kwargs, real)
+            return self.trace.plainly(getattr(backend.cupy(), name), args, kwargs)
         if name not in ("array", "asarray") or not backend.is_array(args[0]):
             return map_leaves(self._on_gpu, getattr(np, name)(*args, **kwargs))
         dtype = kwargs.get("dtype", args[1] if len(args) > 1 else None)
