@@ -11,7 +11,7 @@ from lm.errors import UserError
 from lm.options import option
 from lm.text.encoded import LONG_LINE, UNITS, Scan
 from lm.text.sources import Reading
-from lm.text.tokens import BYTE_TOKENS, END_TOKEN, KINDS, MARKERS, UNKNOWN_TOKEN, Tokeniser
+from lm.text.tokens import BYTE_TOKENS, END_TOKEN, KINDS, MARKERS, UNKNOWN, UNKNOWN_TOKEN, Tokeniser
 from lm.text.vocabulary import Vocabulary
 
 TOY_TEXT = 500  # tokens: a text shorter than this is an exercise, and keeps all its words
@@ -85,6 +85,23 @@ def choose_types(
             "Give a lower --min-count, or --tokens char"
         )
     return Choice(vocabulary, min_count, objection)
+
+
+def counts_needed(vocabulary: Vocabulary, counts: Mapping[str, int]) -> np.ndarray | int:
+    """How often each type (V,) had to occur in a text, to get into a vocabulary that is given.
+
+    It may have been chosen from this text, alone or with others, and so have seen the part that
+    will be held out. If it lacks the text's common types then it was not, and the answer is 0.
+    """
+    if vocabulary.kind not in ("word", "char"):
+        return 0
+    here = np.array([counts.get(token, 0) for token in vocabulary.tokens])
+    left_out = max((n for token, n in counts.items() if token not in vocabulary), default=0)
+    if left_out > max(1, min(here[UNKNOWN + 1 :], default=0)):
+        return 0
+    # The commonest come first, so in all the texts a type is as common as any later one is here.
+    everywhere = np.maximum.accumulate(here[::-1])[::-1]
+    return left_out + 1 - (everywhere - here)
 
 
 def lines_are_sentences(opening: str) -> bool:

@@ -13,6 +13,7 @@ from lm.text.choosing import (
     TextOptions,
     VocabularyOptions,
     choose_types,
+    counts_needed,
     default_min_count,
     lines_are_sentences,
 )
@@ -43,7 +44,8 @@ class Dataset:
     train: Text
     valid: Text | None = None
     test: Text | None = None
-    min_count: int = 1  # how often a type had to occur; 0 if the counts didn't decide that
+    # How often a type, or each one (V,), had to occur in `train`; 0 if that didn't decide.
+    min_count: int | np.ndarray = field(default=1, repr=False)
     objection: str | None = None  # why the default, words, doesn't suit the text
     # For subwords, the tokens of `train` that no merge was learnt from. Only those are held out.
     spare: np.ndarray | None = field(default=None, repr=False)
@@ -203,7 +205,8 @@ def _load_own_text(
         return Dataset(vocabulary, text, min_count=0, spare=spare)
     part = scan(blocks, tokeniser, unit, name).refuse_empty()
     if vocabulary is not None:
-        return Dataset(vocabulary, part.renumber(vocabulary), min_count=0)
+        needed = counts_needed(vocabulary, part.counts())
+        return Dataset(vocabulary, part.renumber(vocabulary), min_count=needed)
     choice = choose_types([part], tokeniser, options, name)
     min_count = 0 if tokeniser.kind == "byte" else choice.min_count
     text = part.renumber(choice.vocabulary)

@@ -123,7 +123,8 @@ def _from_model(init: NeuralModel, data: Dataset) -> Pretrained:
 def warn_about(init: NeuralModel, data: Dataset) -> None:
     """Say how the new text doesn't suit the model that is fine-tuned on it."""
     unknown = data.train.counts(init.V)[init.vocabulary.unknown_ids].sum() / len(data.train)
-    if unknown > MANY_UNKNOWN:
+    chosen_from_it = np.any(data.min_count)  # and so the remedy below has been taken
+    if unknown > MANY_UNKNOWN and not chosen_from_it:
         log.warning(
             "%s of %s is unknown to the model, which keeps its vocabulary. For one that covers "
             "both texts, train the first model with `lm vocab` and --vocab",

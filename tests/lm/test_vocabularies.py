@@ -61,10 +61,26 @@ def test_what_does_not_fit_a_vocabulary_is_refused(tmp_path):
             lm.train("ngram", NEWS, **keywords)
 
 
-def test_a_given_word_stays_known_when_it_is_held_out():
+def held_out_unknown(lines, **options):
+    return lm.train("ngram", lines, holdout=0.2, **options).record["valid"]["unknown"]
+
+
+@pytest.mark.parametrize("min_count", [1, 2, 3])
+def test_a_list_from_the_same_text_does_not_know_the_held_out_words(min_count):
     lines = zipf_lines(300, types=2000)
-    model = lm.train("ngram", lines, vocab=lm.vocab(lines, min_count=1), holdout=0.2)
-    assert model.record["valid"]["unknown"] == 0
+    listed = held_out_unknown(lines, vocab=lm.vocab(lines, min_count=min_count))
+    assert listed == held_out_unknown(lines, min_count=min_count) > 0
+
+
+def test_a_held_out_word_stays_known_if_another_text_brought_it_in():
+    lines = zipf_lines(300, types=2000)
+    words = " ".join(lines).split()
+    rare = [word for word in words if words.count(word) == 1]
+    shared = lm.vocab(lines + [" ".join(rare)] * 9)
+    assert held_out_unknown(lines, vocab=shared) < held_out_unknown(lines) / 2
+    foreign = lm.vocab([" ".join(rare)], min_count=1)  # it lacks the common words
+    given = load_dataset(lines, vocabulary=foreign)
+    assert given.min_count == 0
 
 
 def test_a_corpus_gives_only_its_training_split(monkeypatch):
