@@ -12,6 +12,8 @@ from lm.options import BaseOptions
 from lm.plots.coloured import MOST_TOKENS, add_key, coloured_texts
 from lm.plots.figure import Plot
 from lm.plots.reading import split
+from lm.text.spelling import unknown_bits
+from lm.text.tokens import Tokeniser
 
 MOST_NUMBERED = 30  # tokens: in a text this short, each has its surprisal written below it
 
@@ -22,7 +24,10 @@ def draw(models: Mapping[str, LanguageModel], text: str, options: Options) -> Pl
     for model in models.values():
         split(model, text, MOST_TOKENS)
     scores = {name: model.score(text) for name, model in models.items()}
-    passages = [Passage(_heading(name, score), _spans(score)) for name, score in scores.items()]
+    passages = [
+        Passage(_heading(name, score, models[name].vocabulary.tokeniser), _spans(score))
+        for name, score in scores.items()
+    ]
     figure, key = coloured_texts("How surprising is each token?", passages)
     shades = ScalarMappable(Normalize(0, len(SHADES)), ListedColormap(list(SHADES.values())))
     add_key(figure, key, shades, "surprisal, −log₂ p (bits)")
@@ -38,12 +43,14 @@ def _spans(score: Score) -> list[Span]:
     return [span._replace(note=f"{token.surprisal:.1f}") for span, token in pairs]
 
 
-def _heading(name: str, score: Score) -> str:
-    """The total compares models with different tokens, unless some of those are unknown."""
+def _heading(name: str, score: Score, tokeniser: Tokeniser) -> str:
+    """The total compares models with different tokens, once the unknown ones are spelt."""
     figures = f"{score.bits:.2f} bits a token"
     if score.causal:
         figures += f", {score.bits * len(score.tokens):,.0f} in all"
     else:
         figures += ", seeing both sides"
-    unknown = sum(token.unknown for token in score.tokens)
-    return f"{name}: {figures}" + f"; {unknown} unknown, in italics" * bool(unknown)
+    if unknown := [token.token for token in score.tokens if token.unknown]:
+        spelling = sum(unknown_bits(token, tokeniser) for token in unknown)
+        figures += f"; {len(unknown)} unknown, in italics: {spelling:,.0f} more to spell"
+    return f"{name}: {figures}"

@@ -253,7 +253,8 @@ def test_a_long_text_wraps_within_the_figure():
     figure = lm.plot("surprisal", model, "a b " * 40 + "x" * 300 + " c")
     boxes = [text.get_window_extent() for text in figure.axes[0].texts]
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
-    assert "1 unknown" in figure.passages[0].heading
+    spelling = 1 + 301 * np.log2(257)
+    assert f"1 unknown, in italics: {spelling:,.0f} more to spell" in figure.passages[0].heading
 
 
 def test_hebrew_runs_from_right_to_left():
