@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from lm.comparison.alignment import Models, by_name
 from lm.errors import UserError
 from lm.models.base import LanguageModel
-from lm.options import split_options, suggest
-from lm.text.reading import as_lines, read_lines
+from lm.options import specs, split_options, suggest
+from lm.text.reading import as_lines
+from lm.text.sources import Reading, open_source
 
 if TYPE_CHECKING:
     from lm.plots.figure import Plot
@@ -51,7 +52,6 @@ def plot(
     text: str | Path | Iterable[str] | None = None,
     *,
     title: str | None = None,
-    encoding: str = "utf-8",
     **keywords: Any,
 ) -> "Plot":
     """Draw a picture of a model: a matplotlib Figure, with `save(path)` and its `values`.
@@ -62,20 +62,27 @@ def plot(
     The keywords are the flags of `lm plot KIND`.
     """
     module, (_, takes_text, several) = module_of(kind), KINDS[kind]
-    fields = module.Options.__dataclass_fields__
-    keywords |= {"encoding": encoding} if "encoding" in fields else {}
+    reading, own = reading_of(keywords), specs(module.Options)
+    keywords = {k: v for k, v in keywords.items() if k in own or k not in specs(Reading)}
     (options,) = split_options(keywords, module.Options, owner=f"plot {kind}")
     if text is not None and takes_text == "none":
         raise UserError(f"plot {kind} takes no text")
     if text is None and takes_text == "needed":
         raise UserError(f"plot {kind} needs a text")
-    if text is not None and not isinstance(text, str):
-        text = as_lines(read_lines(text, encoding) if isinstance(text, Path) else text)
+    if isinstance(text, Path):
+        text = "".join(open_source(text, reading, None)[1])
+    elif text is not None and not isinstance(text, str):
+        text = as_lines(text)
     named = _shortened(by_name(models))  # type: ignore[arg-type]
     if len(named) != 1 and not (named and several):
         raise UserError(f"plot {kind} takes one model{' or more' * several}, not {len(named)}")
     drawn = module.draw(named if several else next(iter(named.values())), text, options)
     return drawn.finished(title)
+
+
+def reading_of(keywords: Mapping[str, Any]) -> Reading:
+    """How files are read: the one to show, and the one to search."""
+    return Reading(**{name: keywords[name] for name in specs(Reading) if name in keywords})
 
 
 def training_curves(model: LanguageModel) -> "Plot":

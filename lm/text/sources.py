@@ -1,7 +1,9 @@
 """What may be given as a text, and how each becomes blocks of clean text."""
 
+import io
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,11 +13,13 @@ from lm.options import BaseOptions, option
 from lm.text.corpora import BUILT_IN, CORPORA
 from lm.text.reading import as_lines, decode_blocks, gathered, string_blocks
 from lm.text.records import has_records, read_field
-from lm.text.unpacking import FilePath, check_size, documents, files_in
+from lm.text.unpacking import Document, FilePath, check_size, documents, files_in, is_packed, unpack
 
 # A file, a folder or the name of a corpus; a list of Paths; a list of lines; or None for the
 # built-in text.
 Source = FilePath | Iterable[FilePath] | None
+
+STDIN = "standard input"
 
 log = logging.getLogger("lm")
 
@@ -121,12 +125,32 @@ def _check_files(title: str, names: list[FilePath]) -> None:
 def _blocks(path: FilePath, reading: Reading, split: str | None) -> Iterator[str]:
     if corpus := corpus_name(path):
         yield from string_blocks(read_split(corpus, split)[1])
+    else:
+        yield from _read(path, chain.from_iterable(map(documents, files_in(path))), reading)
+
+
+def input_blocks(reading: Reading) -> Iterator[str]:
+    """Standard input. Plain text gives each line as soon as it arrives, so lines can be typed."""
+    stream = getattr(sys.stdin, "buffer", None)
+    if isinstance(stream, io.BufferedReader) and not stream.isatty() and is_packed(stream):
+        yield from _read(STDIN, unpack(STDIN, stream), reading)
         return
+    try:
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding=reading.encoding, errors="strict", newline=None)
+        lines = (line.removeprefix("\ufeff").rstrip("\n") + "\n" for line in sys.stdin)
+        first = next(lines, "")
+        yield from _field_blocks(STDIN, first, lines, reading) or chain([first], lines)
+    except (LookupError, UnicodeError) as error:
+        raise UserError(f"cannot read {STDIN}: {error}. Check --encoding") from None
+
+
+def _read(path: FilePath, contents: Iterable[Document], reading: Reading) -> Iterator[str]:
     plain = 0
-    for name, read in chain.from_iterable(map(documents, files_in(path))):
+    for name, read in contents:
         blocks = decode_blocks(name, read, reading.encoding)
         opening = next(blocks, "")
-        records = field_blocks(name, opening, blocks, reading)
+        records = _field_blocks(name, opening, blocks, reading)
         plain += records is None
         yield from records or chain([opening], blocks)
     if plain and reading.field is not None:
@@ -134,7 +158,7 @@ def _blocks(path: FilePath, reading: Reading, split: str | None) -> Iterator[str
         log.warning("%s no fields, so all of that is read", what)
 
 
-def field_blocks(
+def _field_blocks(
     name: str, opening: str, rest: Iterator[str], reading: Reading
 ) -> Iterator[str] | None:
     """If a document holds records, the clean text of the field that is to be read."""

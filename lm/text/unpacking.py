@@ -81,18 +81,27 @@ def check_size(name: FilePath, size: int) -> None:
 
 def documents(path: FilePath, any_size: bool = False) -> Iterator[Document]:
     """The file, unpacked, or each file in a zip archive. Read one before taking the next."""
-    with naming_errors(path), open(path, "rb") as opened:
+    with naming_errors(path), open(path, "rb") as file:
         if not any_size:  # which is for a reader that keeps little of what it reads
-            check_size(path, os.fstat(opened.fileno()).st_size)
-        file = opened
-        if not opened.seekable() and _starts(opened, b"|".join([ZIP, *COMPRESSED])):
-            file = io.BufferedReader(io.BytesIO(opened.read(MAX_BYTES)))  # type: ignore
+            check_size(path, os.fstat(file.fileno()).st_size)
+        yield from unpack(path, file, any_size)
+
+
+def unpack(path: FilePath, file: Any, any_size: bool = False) -> Iterator[Document]:
+    """The same for a file that is open."""
+    with naming_errors(path):
+        if not file.seekable() and is_packed(file):
+            file = io.BufferedReader(io.BytesIO(file.read(MAX_BYTES)))  # type: ignore
         meter = _Meter(path, file, any_size)
         members = _members(path, file, meter) if _starts(file, ZIP) else [(os.fspath(path), file)]
         for name, stream in members:
             with naming_errors(name):
                 stream = _decompressed(name, stream)
             yield name, meter.reader(name, stream)
+
+
+def is_packed(stream: Any) -> bool:
+    return _starts(stream, b"|".join([ZIP, *COMPRESSED]))
 
 
 class _Meter:
@@ -143,7 +152,7 @@ def _is_litter(member: str) -> bool:
 def _decompressed(name: str, stream: Any) -> Any:
     if opener := next((o for magic, o in COMPRESSED.items() if _starts(stream, magic)), None):
         stream = io.BufferedReader(opener(stream))
-    if _starts(stream, b"|".join([ZIP, *COMPRESSED])):
+    if is_packed(stream):
         raise _not_text(name, "an archive or a document, packed inside another", UNPACK)
     for magic, (what, remedy) in NOT_TEXT.items():
         if _starts(stream, magic):

@@ -223,6 +223,13 @@ def test_every_command_takes_them(capsys, monkeypatch):
     from_file = run("score a.safetensors --on a.jsonl --field text")
     monkeypatch.setattr("sys.stdin", io.StringIO(JSONL))
     assert run("score a.safetensors - --field text") == from_file
+    Path("a.gz").write_bytes(gzip.compress(JSONL.encode()))
+    with open("a.gz") as packed:
+        monkeypatch.setattr("sys.stdin", packed)
+        assert run("score a.safetensors - --field text") == from_file
+    assert "--field" in run("plot surprisal a.safetensors a.jsonl --no-figure")
+    plotted = run("plot surprisal a.safetensors a.jsonl --field text --no-figure")
+    assert plotted["values"]["a"]["text"].split() == PLAIN.split()
     assert [score["text"] for score in from_file] == PLAIN.splitlines()
     both = "a.safetensors c.safetensors"
     assert run(f"compare {both} --on more dev.tsv.gz --field text")["ranked_by"] == "perplexity"

@@ -1,18 +1,17 @@
 """`lm plot`: pictures of what a model has learnt."""
 
 import os
-import sys
 from argparse import Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
-from lm.cli.arguments import add_encoding, add_loading, load_models, output_path
+from lm.cli.arguments import add_loading, load_models, output_path
 from lm.cli.parser import Parser, UsageError
 from lm.cli.printing import note, say, say_json
-from lm.errors import UserError
 from lm.models.base.model_file import is_model_file
-from lm.plots import KINDS, module_of, plot
+from lm.plots import KINDS, module_of, plot, reading_of
 from lm.plots.formats import check_format
 from lm.plots.reading import SearchOptions
+from lm.text.sources import Reading, input_blocks
 
 
 def add_arguments(parser: Parser) -> None:
@@ -35,7 +34,7 @@ def add_arguments(parser: Parser) -> None:
     if kind.text != "none":
         count = "?" if kind.text == "optional" else None
         parser.add_argument("text", metavar="TEXT", nargs=count, help="a text, its file, or -")
-        add_encoding(parser)
+        parser.add_options(Reading, "reading a file")
     parser.add_output(f"a .png, .svg or .pdf file (default: {name}.png, or a free name like it)")
     parser.add_argument("--title", metavar="TEXT", help="in place of the usual one")
     if name in ("surprisal", "units"):
@@ -54,8 +53,8 @@ def run(args: Namespace) -> None:
         raise UsageError(f"there is no model file {missing[0]!r}. Put quotes round a sentence.")
     if args.no_figure and args.output is not None:
         raise UsageError("-o names the figure, but --no-figure draws none.")
-    text, path = _text(args), None
-    options = args.options | {name: vars(args)[name] for name in ("on", "encoding") if name in args}
+    options = args.options | ({"on": args.on} if "on" in args else {})
+    text, path = _text(args, reading_of(options)), None
     if not args.no_figure:
         inputs = [*args.files, text, options.get("on")]
         path = output_path(args, args.output, f"{args.kind}.png", inputs)
@@ -73,13 +72,10 @@ def run(args: Namespace) -> None:
         say(path)
 
 
-def _text(args: Namespace) -> str | Path | None:
+def _text(args: Namespace, reading: Reading) -> str | Path | None:
     """The text itself, or the file that it names. A pipe is a file, too."""
     if args.text == "-":
-        try:
-            return sys.stdin.buffer.read().decode(args.encoding).removeprefix("\ufeff")
-        except (LookupError, UnicodeError) as error:
-            raise UserError(f"cannot read standard input: {error}. Check --encoding") from None
+        return "".join(input_blocks(reading))
     if args.text is None or not os.path.exists(args.text) or os.path.isdir(args.text):
         return args.text
     if os.path.isfile(args.text) and is_model_file(args.text):

@@ -1,6 +1,5 @@
 """`lm score`: a sentence's probability, token by token."""
 
-import io
 import math
 import sys
 from argparse import Namespace
@@ -25,7 +24,7 @@ from lm.models.base import LanguageModel
 from lm.tables import Table, visible
 from lm.text import Files, Reading, Text, as_source
 from lm.text.reading import lines_of
-from lm.text.sources import field_blocks, open_source
+from lm.text.sources import STDIN, input_blocks, open_source
 
 
 def add_arguments(parser: Parser) -> None:
@@ -66,23 +65,11 @@ def _sentences(args: Namespace) -> Iterator[str]:
     if args.on:
         name, blocks = open_source(as_source(Files(args.on)), reading, args.split)
     else:
-        name, blocks = "standard input", _input_lines(reading)
+        name, blocks = STDIN, input_blocks(reading)
     sentences = filter(str.strip, lines_of(blocks))
     if (first := next(sentences, None)) is None:
         raise UserError(f"{name} is empty: it holds no text to score")
     return chain([first], sentences)
-
-
-def _input_lines(reading: Reading) -> Iterator[str]:
-    """Each line as soon as it arrives, so that they can be typed."""
-    try:
-        if isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(encoding=reading.encoding, errors="strict", newline=None)
-        lines = (line.removeprefix("\ufeff").rstrip("\n") + "\n" for line in sys.stdin)
-        first = next(lines, "")
-        yield from field_blocks("standard input", first, lines, reading) or chain([first], lines)
-    except (LookupError, UnicodeError) as error:
-        raise UserError(f"cannot read standard input: {error}. Check --encoding") from None
 
 
 def _fractions(model: LanguageModel, score: Score) -> list[Fraction]:
