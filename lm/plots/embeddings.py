@@ -51,7 +51,7 @@ def draw(model: LanguageModel, text: str | None, options: Options) -> Plot:
         method = f"The first two principal components, with {kept:.0%} of the variance"
     else:
         points, method = tsne(rows), "t-SNE: neighbours stay close, but long distances mean little"
-    noun = "subwords that start a word" if vocabulary.kind == "bpe" else "tokens"
+    noun = "word starts" if vocabulary.kind == "bpe" else "tokens"
     which = f"the {len(rows)} commonest {noun}" if text is None else f"{len(rows)} tokens"
     figure = Plot(f"{model.name}: the embeddings of {which}", layout="none")
     figure.text(0.5, 5 / HEIGHT, method, size=8, color="#555555", ha="center")
