@@ -1,6 +1,7 @@
 """After a trace has stopped, replace its stand-ins with real values, wherever they have got to."""
 
 import gc
+import itertools
 from collections import deque
 from types import CellType
 from typing import Any
@@ -21,11 +22,11 @@ def made_real(value: Any, trace: Any) -> Any:
 
 def sweep(trace: Any) -> None:
     """The function may have put them anywhere, so we ask the garbage collector who holds them."""
-    everything = gc.get_objects()
-    wanted = [x for x in everything if type(x) in (Tracer, Number) and _trace_of(x) is trace]
-    older = set(map(id, everything))  # the search itself makes lists and tuples that hold them
+    everything = gc.get_objects()  # taken first, since the search too makes lists that hold them
+    are_stand_ins = map({Tracer, Number}.__contains__, map(type, everything))
+    wanted = [x for x in itertools.compress(everything, are_stand_ins) if _trace_of(x) is trace]
     while wanted:
-        holders = [holder for holder in _holders(wanted) if id(holder) in older]
+        holders = _holders(set(map(id, wanted)), everything)
         wanted = [holder for holder in holders if issubclass(type(holder), tuple)]
         for holder in holders:
             _replace_in(holder, trace)
@@ -35,11 +36,15 @@ def _trace_of(stand_in: Any) -> Any:
     return stand_in.trace if type(stand_in) is Number else stand_in.block.trace
 
 
-def _holders(things: list) -> list:
-    if len(things) < 100:  # it compares every reference in the process with each of them
-        return gc.get_referrers(*things)
-    ids = set(map(id, things))
-    return [x for x in gc.get_objects() if not ids.isdisjoint(map(id, gc.get_referents(x)))]
+def _holders(ids: set[int], suspects: list) -> list:
+    """Those that refer to one of these objects. Few do, so they are ruled out many at a time."""
+    if len(suspects) <= 1000 and ids.isdisjoint(map(id, gc.get_referents(*suspects))):
+        return []
+    if len(suspects) == 1:
+        return suspects
+    size = min(len(suspects) // 8 + 1, 1000)
+    parts = (suspects[start : start + size] for start in range(0, len(suspects), size))
+    return [holder for part in parts for holder in _holders(ids, part)]
 
 
 def _replace_in(holder: Any, trace: Any) -> None:
