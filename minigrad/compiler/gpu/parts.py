@@ -23,7 +23,7 @@ def parts_as_inputs(graph: Graph, roots: Sequence[Value], inputs: Collection[Val
     for value in ancestors(roots):
         for arg in value.args:
             users[arg].append(value)
-    parts = {}
+    parts: dict[Value, Value] = {}
     for whole in [each for each in inputs if each.size >= LARGE]:
         views = sorted(users[whole], key=lambda value: value.order)
         if all(v.op == "view" for v in views) and 4 * sum(v.size for v in views) < whole.size:
