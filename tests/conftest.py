@@ -1,5 +1,7 @@
 """`pytest --device cuda` runs the suite on a GPU, and `--device stand-in` on a strict imitation."""
 
+import gc
+
 import pytest
 
 import minigrad as mg
@@ -16,6 +18,13 @@ def pytest_configure(config):
 
         standin.install()
     mg.set_device("cpu" if chosen == "cpu" else "cuda")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """A recording that stops searches every object, which would include all of earlier tests'."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """A plugin that lets CI try several environments in a few minutes: `pytest -p tests.sampling`.
 
-One run notes the tests that pass. A later run repeats only a sample of those, and all the others.
+Each run notes the tests that pass. It repeats only a sample of those that have passed before.
 """
 
 import zlib
@@ -8,19 +8,19 @@ from pathlib import Path
 
 
 def pytest_addoption(parser):
-    parser.addoption("--note-passed", type=Path, metavar="FILE")
-    parser.addoption("--sample-of", type=Path, metavar="FILE")
+    parser.addoption("--passed", type=Path, metavar="FILE", help="their list, to read and add to")
     parser.addoption("--sample", default="0/1", metavar="K/N", help="the Kth of N equal parts")
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if path := config.getoption("note_passed"):
+    if (path := config.getoption("passed")) and not hasattr(config, "workerinput"):
         passed = [report.nodeid for report in terminalreporter.stats.get("passed", [])]
-        path.write_text("\n".join(passed), encoding="utf-8")
+        with path.open("a", encoding="utf-8") as file:
+            file.writelines(f"{name}\n" for name in passed)
 
 
 def pytest_collection_modifyitems(config, items):
-    if path := config.getoption("sample_of"):
+    if path := config.getoption("passed"):
         passed = set(path.read_text(encoding="utf-8").split("\n"))
         part, parts = map(int, config.getoption("sample").split("/"))
         items[:] = [

@@ -58,8 +58,10 @@ command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
 subprocess.run(command, input=SOURCE, text=True, check=True)
 mock = ctypes.CDLL(path)
 functions = {name: getattr(mock, key) for key, names in REPLACED.items() for name in names.split()}
-functions["eventQuery"] = ctypes.PYFUNCTYPE(ctypes.py_object)(lambda: 0)
-functions["getDeviceProperties"] = ctypes.PYFUNCTYPE(ctypes.py_object)(lambda: PROPERTIES)
+giving = ctypes.PYFUNCTYPE(ctypes.py_object)
+functions["eventQuery"] = giving(lambda: 0)
+functions["getDeviceProperties"] = giving(lambda: PROPERTIES)
+functions["pointerGetAttributes"] = giving(lambda: cupy.cuda.runtime.PointerAttributes(0, 0, 0, 0))
 
 
 def load_and_replace(loader, module, load=ExtensionFileLoader.exec_module):
