@@ -29,6 +29,10 @@ BENGIO = (
     "--dropout 0.1 --input-dropout 0.05 --init-scale 0.1"
 )
 LSTM = "--hidden 256 --steps 14000 --lr 0.005 --dropout 0.15 --input-dropout 0"
+NAMES = (
+    "--hidden 256 --weight-dropout 0.5 --dropout 0.2 --epochs 40 --weight-decay 0.3 --lr 0.006 "
+    "--patience 25"
+)
 ROWS = [
     Row("ptb-kn3", "train ngram ptb --order 3", "148.3 [1]"),
     Row("ptb-kn5", "train ngram ptb --order 5", "141.2 [1]"),
@@ -43,9 +47,10 @@ ROWS = [
     Row("brown-kn3", "train ngram brown --order 3", "none"),
     Row("brown-bengio", f"train bengio brown {BENGIO}", "276 [3]"),
     Row("brown-mix", "mix brown-bengio.safetensors brown-kn3.safetensors --valid brown", "252 [3]"),
+    Row("shakespeare-quick", "train gru shakespeare --minutes 0.5", "1.4697 [4]"),
     Row("shakespeare-gru", "train gru shakespeare --minutes 1.4", "1.4697 [4]"),
     Row("shakespeare-lstm", f"train lstm shakespeare {LSTM}", "1.4697 [4]"),
-    Row("names-lstm", "train lstm names", "about 1.92 [5]"),
+    Row("names-lstm", f"train lstm names {NAMES}", "about 1.92 [5]"),
 ]
 
 # Character models on other kinds of text: the files, and a prefix to sample from.

@@ -11,6 +11,17 @@ from minigrad.compiler.schedule import WRITES, Kernel, Schedule, across_rows, do
 
 SINKS = {"store", "add_at", "carry"}
 
+# The ops that are operators, in Python and in C alike.
+SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "right_shift": ">>"}
+SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+SIGNS |= {
+    "equal": "==",
+    "not_equal": "!=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+}
+
 
 class Step(NamedTuple):
     """One line of a loop. Besides the elementwise ops and "cast", the ops are:

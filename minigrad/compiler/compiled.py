@@ -15,7 +15,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from minigrad.compiler.ir import Graph, Unsupported
-from minigrad.compiler.recording import FAILED, MISS, Recording
+from minigrad.compiler.recording import Recording
+from minigrad.compiler.replay import FAILED, MISS
 from minigrad.core import random
 from minigrad.core.modes import mode
 

@@ -67,7 +67,7 @@ def strided(block: np.ndarray, layout: Layout) -> np.ndarray:
     """The view of a dense array that a layout describes."""
     shape, offset, strides = layout
     steps = [stride * block.itemsize for stride in strides]
-    if backend.device_of(block) == "cuda":
+    if not isinstance(block, np.ndarray):
         return _as_strided(block.reshape(-1)[offset:], shape, steps)
     if 0 in shape:
         return np.empty(shape, block.dtype)

@@ -3,18 +3,9 @@
 import itertools
 from collections import Counter
 
-from minigrad.compiler.calls import SINKS, Step, steps_of
+from minigrad.compiler.calls import SIGNS, SINKS, Step, steps_of
 from minigrad.compiler.schedule import Kernel, Schedule
 
-SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "right_shift": ">>"}
-SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
-SIGNS |= {
-    "equal": "==",
-    "not_equal": "!=",
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-    "bitwise_xor": "^",
-}
 REDUCTIONS = {
     "add": "sum",
     "maximum": "max",

@@ -1,11 +1,9 @@
 """Run a function once on stand-ins, and write the Python that repeats that call without it."""
 
-import builtins
 import contextlib
 import contextvars
 import functools
 import gc
-import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import backend
-from minigrad.compiler import layouts, purity
+from minigrad.compiler import layouts, purity, replay
 from minigrad.compiler.gpu.library import GpuLibrary
 from minigrad.compiler.gpu.parts import Part, parts_as_inputs
 from minigrad.compiler.guards import Guards
@@ -24,36 +22,11 @@ from minigrad.compiler.surroundings import MISSING, Place, is_plain
 from minigrad.compiler.tape import Tape
 from minigrad.compiler.trace import Trace
 from minigrad.compiler.tracers import Number, Tracer, current, is_real_array
-from minigrad.core import random, versions
+from minigrad.core import random
 from minigrad.core.graph import clock
 from minigrad.core.modes import Event, mode, scope, using
 from minigrad.core.tensors import Tensor
 from minigrad.cores import get_num_threads
-
-MISS, FAILED = object(), object()  # a guard failed before the program ran; an assumption, in it
-
-TEMPLATE = """\
-def replay(function, args, kwargs, program):
-    try:
-{guards}
-{numbers}
-        if program is None: return None
-        inputs = [{inputs}]
-{aliases}
-    except Exception:
-        return MISS
-    arrays = program.allocate(inputs)
-    [{outputs}] = arrays[{count}:{end}]
-    try:
-        program.run(arrays)
-        if not program.finished.value: return FAILED
-{effects}
-        return result
-    except BaseException:  # such as Ctrl-C. If the weights have changed, the step counts must too
-        if not program.finished.value: raise
-{effects}
-        raise
-"""
 
 
 class CannotReplay(Exception):
@@ -319,65 +292,19 @@ class Recording:
     def _noting(self) -> list[str]:
         return ["note_change(written)"] if self.updates else []
 
-    def _alias_checks(self, inputs: dict[Value, str]) -> list[str]:
-        """The kernels take it that nothing else shares the memory that they change."""
-        arrays = {v: text.removeprefix("span(").rstrip(")") for v, text in inputs.items()}
-        written = [arrays[value] for value in self.updates]
-        read = [x for v, x in arrays.items() if v in self.trace.inputs and v not in self.updates]
-        blocks, are_writeable = "set(map(block, changing))", "True"
-        if "cuda" not in self.devices:  # the same, but sooner for the usual array
-            blocks = "{id(x) if x.base is None else block(x) for x in changing}"
-            are_writeable = "all(map(writeable, changing))"
-        return [
-            f"changing = [{', '.join(written)}]",
-            f"written = {blocks}",
-            f"if len(written) < {len(written)} or not {are_writeable}: return MISS",
-            f"if not written.isdisjoint(map(block, [{', '.join(read)}])): return MISS",
-        ]
-
     def _assemble(self, effects: list[str]) -> None:
         inputs = {value: self._input(value) for value in self.inputs}
-        aliases = self._alias_checks(inputs) if self.updates else []
+        arrays = {v: text.removeprefix("span(").rstrip(")") for v, text in inputs.items()}
+        read = [x for v, x in arrays.items() if v in self.trace.inputs and v not in self.updates]
+        checks = replay.alias_checks(
+            [arrays[v] for v in self.updates], read, "cuda" in self.devices
+        )
         if self.tape.is_used:
             tensors = ", ".join(self.guards.variables[id(x)] for x in self.guards.tensors)
             numbers = ", ".join(number.name for number in self.tape.numbers)
             save = f"tape.save(program, arrays, kept, [{tensors}], [{numbers}])"
             effects = [line.replace("saved = SAVE", f"saved = {save}") for line in effects]
-            aliases += ["kept = tape.private(inputs)"]
-        text = TEMPLATE.format(
-            guards=_indented(self.guards.lines, 2),
-            numbers=_indented(self.source.before, 2),
-            inputs=", ".join(inputs.values()),
-            aliases=_indented(aliases, 2),
-            outputs=", ".join(self.source.outputs.values()),
-            count=len(inputs),
-            end=len(inputs) + len(self.outputs),
-            effects=_indented(effects, 2),
-        )
-        names: dict[str, Any] = (
-            self.source.names | NAMES | {"tape": self.tape, "rng": random.generator()}
-        )
-        exec(builtins.compile(text, f"<replay of {self.name}>", "exec"), names)
-        self.text = text
-        self.replay: Callable = names["replay"]
-
-
-NAMES: dict[str, Any] = {
-    "MISS": MISS,
-    "FAILED": FAILED,
-    "Tensor": Tensor,
-    "array": np.array,
-    "mode": mode,
-    "get_device": backend.get_device,
-    "get_num_threads": get_num_threads,
-    "writeable": operator.attrgetter("flags.writeable"),
-    "span": layouts.span,
-    "strided": layouts.strided,
-    "block": versions.block,
-    "note_change": versions.note_change,
-    "changed_since": versions.changed_since,
-}
-
-
-def _indented(lines: list[str], depth: int) -> str:
-    return "\n".join("    " * depth + line for line in lines)
+            checks += ["kept = tape.private(inputs)"]
+        before, outputs = [*self.guards.lines, *self.source.before], self.source.outputs.values()
+        self.text = replay.text(before, list(inputs.values()), checks, list(outputs), effects)
+        self.replay = replay.function(self.text, self.name, self.source.names | {"tape": self.tape})

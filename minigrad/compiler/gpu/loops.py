@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler import calls, layouts
-from minigrad.compiler.calls import SINKS, Call, Step
+from minigrad.compiler.calls import SIGNS, SINKS, Call, Step
 from minigrad.compiler.layouts import Shape
 from minigrad.compiler.schedule import Kernel
 
@@ -23,15 +23,6 @@ TYPES = {"b1": "bool", "f4": "float", "f8": "double"}
 for _size, _name in {1: "char", 2: "short", 4: "int", 8: "long long"}.items():
     TYPES |= {f"i{_size}": f"signed {_name}", f"u{_size}": f"unsigned {_name}"}
 
-SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "right_shift": ">>"}
-SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
-SIGNS |= {
-    "equal": "==",
-    "not_equal": "!=",
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-    "bitwise_xor": "^",
-}
 OPS = {op: f"{{0}} {sign} {{1}}" for op, sign in SIGNS.items()} | {
     **{name: name + "{f}({0})" for name in ("exp", "expm1", "log", "log1p", "tanh", "sqrt")},
     "negative": "-{0}",
