@@ -3,6 +3,7 @@
 Each run notes the tests that pass. It repeats only a sample of those that have passed before.
 """
 
+import os
 import zlib
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from pathlib import Path
 def pytest_addoption(parser):
     parser.addoption("--passed", type=Path, metavar="FILE", help="their list, to read and add to")
     parser.addoption("--sample", default="0/1", metavar="K/N", help="the Kth of N equal parts")
+
+
+def pytest_configure():
+    os.environ.pop("PYTEST_ADDOPTS", None)  # a test that runs pytest itself is not to sample
 
 
 def pytest_terminal_summary(terminalreporter, config):
