@@ -76,14 +76,17 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def library(device: str) -> Any:
+def real_library(device: str) -> Any:
     """NumPy for "cpu", and CuPy for "cuda"."""
     if device not in DEVICES:
         raise ValueError(f'the device must be "cpu" or "cuda", not {device!r}')
-    if device == "cpu":
-        return np
-    real = cupy()
-    return cupy_stand_in.get() or real
+    return np if device == "cpu" else cupy()
+
+
+def library(device: str) -> Any:
+    """The same; or for CuPy, the compiler's stand-in while it records."""
+    real = real_library(device)
+    return real if real is np else cupy_stand_in.get() or real
 
 
 def gpu_in_use() -> bool:

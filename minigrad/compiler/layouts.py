@@ -75,7 +75,7 @@ def strided(block: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def _as_strided(array: Any, shape: Shape, strides: Any) -> Any:
-    library = np if backend.device_of(array) == "cpu" else backend.cupy()
+    library = backend.real_library(backend.device_of(array))
     return library.lib.stride_tricks.as_strided(array, shape, strides)
 
 

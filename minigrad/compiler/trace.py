@@ -110,7 +110,7 @@ class Trace:
         memory = x.block.outside
         if memory is not None and x.block.under.op == "input" and not x.block.pieces:
             blocks = [versions.block(b.outside) for b in self.inputs.values()]
-            if blocks.count(versions.block(memory)) > 1 or not is_writeable(memory):
+            if blocks.count(versions.block(memory)) > 1 or not _is_writeable(memory):
                 raise Unsupported("it changes an array that shares memory with another")
         x.block.write(x.layout, self.graph.broadcast(self.graph.cast(value, x.dtype), x.shape))
 
@@ -326,10 +326,10 @@ def _device_for(function: Callable, args: tuple, kwargs: dict) -> str:
 
 
 def _new_array(values: np.ndarray, device: str) -> Any:
-    return (np if device == "cpu" else backend.cupy()).array(values, order="C")
+    return backend.real_library(device).array(values, order="C")
 
 
-def is_writeable(array: Any) -> bool:
+def _is_writeable(array: Any) -> bool:
     return getattr(array.flags, "writeable", True)  # CuPy's always are
 
 

@@ -117,7 +117,7 @@ class GpuProgram(Program):
         if arena is None or len(arena) < self.plan.size:
             arena = arenas[str(self.queue)] = cupy.empty(self.plan.size, np.uint8)
         outputs = [
-            (np if device == "cpu" else cupy).empty(*form)
+            backend.real_library(device).empty(*form)
             for form, device in zip(self.shapes, self.devices[len(inputs) :], strict=True)
         ]
         return [*inputs, *outputs, *self.data, arena]
