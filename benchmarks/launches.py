@@ -15,7 +15,7 @@ from tests.gpu import standin
 
 
 def counted(workload, setting, steps):
-    """The counts of the last of so many steps. They don't depend on the batch or the vocabulary."""
+    """The counts of the last of so many steps, at sizes small enough for the stand-in."""
     small = dataclasses.replace(workload, V=min(workload.V, 500), batch=min(workload.batch, 4))
     trainer = on_minigrad.trainer(small, "cuda")
     with setting():
