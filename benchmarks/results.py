@@ -2,7 +2,7 @@
 
     python -m benchmarks.results [--only NAME ...] [--folder DIR] [--write]
 
-It takes about 45 minutes on two cores. Each finished run is kept in the folder and not repeated.
+It takes about an hour on two cores. Each finished run is kept in the folder and not repeated.
 """
 
 import argparse
@@ -29,6 +29,10 @@ BENGIO = (
     "--dropout 0.1 --input-dropout 0.05 --init-scale 0.1"
 )
 LSTM = "--hidden 256 --steps 14000 --lr 0.005 --dropout 0.15 --input-dropout 0"
+LARGE = (
+    "--dim 256 --hidden 512 --epochs 16 --lr 0.005 --weight-decay 0.04 --dropout 0.45 "
+    "--input-dropout 0.35 --weight-dropout 0.1"
+)
 NAMES = (
     "--hidden 256 --weight-dropout 0.5 --dropout 0.2 --epochs 40 --weight-decay 0.3 --lr 0.006 "
     "--patience 25"
@@ -42,6 +46,7 @@ ROWS = [
     Row("ptb-cnn", "train cnn ptb --epochs 4", "none"),
     Row("ptb-rnn", "train rnn ptb --epochs 6", "124.7 [1]"),
     Row("ptb-gru", "train gru ptb --epochs 5", "82.7 [2]"),
+    Row("ptb-lstm", f"train lstm ptb {LARGE}", "78.4 [2]"),
     Row("ptb-mix", "mix ptb-gru.safetensors ptb-kn5.safetensors --valid ptb", "none"),
     Row("brown-kn5", "train ngram brown --order 5", "321 [3]"),
     Row("brown-kn3", "train ngram brown --order 3", "none"),

@@ -61,6 +61,13 @@ class GRU(RNN):
     Layers = mg.nn.GRU
 
     @classmethod
+    def default_options(cls, task: Task) -> Settings:
+        """Most of the work is the output's d × V. A smaller d pays for a wider layer, which helps
+        a cell with gates if there is the text to train it."""
+        large = task.words and task.size >= 300_000
+        return RNN.default_options(task) | ({"dim": 192, "hidden": 384} if large else {})
+
+    @classmethod
     def default_training(cls, task: Task, usual: Settings) -> Settings:
         """A cell with gates stays stable at a higher rate."""
         if task.words:
@@ -72,4 +79,9 @@ class LSTM(RNN):
     name = "lstm"
     equation = "i, f, o = σ(W x + U h), g = tanh(W_g x + U_g h), c ← f ∘ c + i ∘ g, h = o ∘ tanh(c)"
     Layers = mg.nn.LSTM
-    default_training = GRU.default_training
+    default_options = GRU.default_options
+
+    @classmethod
+    def default_training(cls, task: Task, usual: Settings) -> Settings:
+        """On words, it does best at a higher rate still."""
+        return GRU.default_training(task, usual) | ({"lr": 0.006} if task.words else {})

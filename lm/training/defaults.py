@@ -22,6 +22,7 @@ MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within 
 EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
+MOST_DECAY = 4  # lr × weight decay × steps, for a sequence model of words
 FINE_TUNING_SHARE = 1 / 3  # of the usual rate, and of the usual number of steps
 FINE_TUNING_LENGTH = 256  # tokens in a row, for a model that has learnt its positions already
 SPEED = 4e10  # about how many weights two cores apply to tokens in a second of training
@@ -54,6 +55,11 @@ def dropout(words: bool, window: bool, size: int, epochs: float) -> float:
     return most * min(max(epochs - 1, 0) / 10, 1)
 
 
+def weight_decay(usual: float, lr: float, steps: float) -> float:
+    """Each step takes lr × decay of a weight, so a long run would forget most of what it learnt."""
+    return usual if lr * usual * steps <= MOST_DECAY else float(f"{MOST_DECAY / (lr * steps):.2g}")
+
+
 def choose(
     family: type[NeuralModel],
     vocabulary: Vocabulary,
@@ -70,11 +76,9 @@ def choose(
     chosen = family.default_training(task, usual_training(task, window)) | shape
 
     # A model that is made narrower than usual needs larger steps, and less dropout.
-    widths = ("hidden",) if "embeddings" in given else ("dim", "hidden")  # vectors are often short
-    sizes = [key for key in widths if key in given and key in shape]
-    narrowed = min([1.0] + [float(np.min(getattr(options, key))) / shape[key] for key in sizes])
+    narrowed = _narrowed(task, shape, options)
     chosen["lr"] = round(chosen["lr"] * min(narrowed**-0.7, 5), 4)
-    if "dim" in sizes and words and options.dim < 100:
+    if "dim" in _sizes_given(task, shape) and words and options.dim < 100:
         chosen["init_scale"] = round(options.dim**-0.5, 2)
     if train.optimizer not in OPTIMIZERS:
         chosen |= own_defaults(train)
@@ -98,7 +102,23 @@ def choose(
     epochs = _tokens_within(train, step, size, per_minute) / size
     if shape and hasattr(options, "dropout"):
         chosen["dropout"] = round(narrowed * dropout(words, window, size, epochs), 2)
+    if words and not window and train.optimizer == "adamw" and chosen.get("weight_decay"):
+        lr = train.lr or chosen["lr"]
+        chosen["weight_decay"] = weight_decay(chosen["weight_decay"], lr, epochs * size / step)
     return chosen | given
+
+
+def _sizes_given(task: Task, shape: Settings) -> list[str]:
+    """Which widths the user chose. Word vectors are often short, and say nothing of the model."""
+    widths = ("hidden",) if "embeddings" in task.given else ("dim", "hidden")
+    return [key for key in widths if key in task.given and key in shape]
+
+
+def _narrowed(task: Task, shape: Settings, options: Any) -> float:
+    """The least ratio of a chosen width to the default, or for words to the text's own width."""
+    enough = task.width if task.words else np.inf
+    usual = {key: min(shape[key], enough) for key in _sizes_given(task, shape)}
+    return min([1.0] + [float(np.min(getattr(options, key))) / usual[key] for key in usual])
 
 
 def _whole_windows(chosen: Settings, context: int, length: int | None, trained: bool) -> Settings:
