@@ -28,7 +28,7 @@ BENGIO = (
     "--order 5 --dim 30 --hidden 100 --no-direct --epochs 14 --lr 0.004 --weight-decay 0.3 "
     "--dropout 0.1 --input-dropout 0.05 --init-scale 0.1"
 )
-LSTM = "--hidden 256 --steps 14000 --lr 0.005 --dropout 0.15 --input-dropout 0"
+LSTM = "--hidden 256 --steps 20000 --lr 0.005 --dropout 0.2 --input-dropout 0"
 LARGE = (
     "--dim 256 --hidden 512 --epochs 16 --lr 0.005 --weight-decay 0.04 --dropout 0.45 "
     "--input-dropout 0.35 --weight-dropout 0.1"
@@ -42,9 +42,9 @@ ROWS = [
     Row("ptb-kn5", "train ngram ptb --order 5", "141.2 [1]"),
     Row("ptb-loglinear", "train loglinear ptb --epochs 2", "142.1 [1]"),
     Row("ptb-logbilinear", "train logbilinear ptb --epochs 5", "144.5 [1]"),
-    Row("ptb-feedforward", "train feedforward ptb --epochs 6", "140.2 [1]"),
+    Row("ptb-feedforward", "train feedforward ptb --epochs 6 --weight-decay 0.2", "140.2 [1]"),
     Row("ptb-cnn", "train cnn ptb --epochs 4", "none"),
-    Row("ptb-rnn", "train rnn ptb --epochs 6", "124.7 [1]"),
+    Row("ptb-rnn", "train rnn ptb --epochs 6 --dropout 0.12", "124.7 [1]"),
     Row("ptb-gru", "train gru ptb --epochs 5", "82.7 [2]"),
     Row("ptb-lstm", f"train lstm ptb {LARGE}", "78.4 [2]"),
     Row("ptb-mix", "mix ptb-gru.safetensors ptb-kn5.safetensors --valid ptb", "none"),

@@ -22,6 +22,7 @@ MINUTES = 3  # the budget, if the text is too large to read EPOCHS times within 
 EPOCHS = {"window": 15, "sequence": 30}
 FEWEST_STEPS = 400
 PATIENCE = 8
+LEAST_DROPOUT = 0.02  # a lower rate isn't worth the time that its masks take
 MOST_DECAY = 4  # lr × weight decay × steps, for a sequence model of words
 FINE_TUNING_SHARE = 1 / 3  # of the usual rate, and of the usual number of steps
 FINE_TUNING_LENGTH = 256  # tokens in a row, for a model that has learnt its positions already
@@ -101,7 +102,8 @@ def choose(
         train = train.replace(steps=chosen.get("steps"), minutes=chosen.get("minutes"))
     epochs = _tokens_within(train, step, size, per_minute) / size
     if shape and hasattr(options, "dropout"):
-        chosen["dropout"] = round(narrowed * dropout(words, window, size, epochs), 2)
+        rate = round(narrowed * dropout(words, window, size, epochs), 2)
+        chosen["dropout"] = rate if rate >= LEAST_DROPOUT else 0.0
     if words and not window and train.optimizer == "adamw" and chosen.get("weight_decay"):
         lr = train.lr or chosen["lr"]
         chosen["weight_decay"] = weight_decay(chosen["weight_decay"], lr, epochs * size / step)

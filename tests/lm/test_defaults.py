@@ -65,3 +65,8 @@ def test_a_long_run_on_words_decays_its_weights_no_more_in_all(given):
 )
 def test_other_runs_keep_their_weight_decay(model, given, decay):
     assert settings(model, **given)["weight_decay"] == decay
+
+
+def test_dropout_grows_with_the_epochs_once_it_is_worth_its_time():
+    rates = [settings("gru", tokens="char", epochs=epochs)["dropout"] for epochs in (1, 3, 9, 11)]
+    assert rates == [0, 0, 0.04, 0.05]
